@@ -1,0 +1,1 @@
+"""The built-in backends, found through the `nncompiler.backends` entry points."""

@@ -1,0 +1,83 @@
+"""What a backend implements, and how one is found."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import ClassVar
+
+from nncompiler.errors import Error, located, unknown_name
+from nncompiler.ir import Composite, Graph, Node, Op
+from nncompiler.pipeline import DEFAULT_PIPELINE
+from nncompiler.plugins import load_entry_points
+from nncompiler.runtime.executable import Executable
+
+BACKENDS: dict[str, type[Backend]] = {}
+
+
+@dataclass(frozen=True)
+class CodegenOptions:
+    """The machine to compile for. None means the host, or the target's baseline."""
+
+    target: str | None = None
+    cpu: str | None = None
+    features: str | None = None
+    float_abi: str | None = None
+    threads: int = 1
+    profile: bool = False
+
+
+class Backend(ABC):
+    """A subclass is registered under the `name=` in its class line."""
+
+    name: ClassVar[str]
+    default_pipeline: ClassVar[str] = DEFAULT_PIPELINE
+
+    def __init_subclass__(cls, name: str) -> None:
+        cls.name = name
+        BACKENDS[name] = cls
+
+    @abstractmethod
+    def compile(self, graph: Graph, options: CodegenOptions) -> Executable:
+        """`graph` has static shapes, and neither composites nor quantized types."""
+
+    def cache_key(self, options: CodegenOptions) -> str | None:
+        """Whatever decides the code besides the model and passes; None turns the cache off."""
+        return None
+
+
+def find_backend(name: str) -> Backend:
+    group = "nncompiler.backends"
+    load_entry_points(group, name)
+    if name not in BACKENDS:
+        raise unknown_name("backend", name, {*BACKENDS, *entry_points(group=group).names})
+    return BACKENDS[name]()
+
+
+def check_lowered(graph: Graph) -> None:
+    """Refuse what no backend can run, naming the pass that is missing."""
+    for nested in graph.walk():
+        for node in nested.nodes():
+            with located(node):
+                _check_node(node)
+        if any(value.type.quantization for value in nested.inputs):
+            raise _missing_pass("an input has a quantized type", "legalize-quant")
+
+
+def _check_node(node: Node[Op]) -> None:
+    if isinstance(node.op, Composite):
+        node.op.expand(node.inputs)  # Raises if it waits for something that depends on data.
+        raise _missing_pass("is a composite op", "decompose")
+    if any(value.type.quantization for value in (*node.inputs, *node.outputs)):
+        raise _missing_pass("has a quantized type", "legalize-quant")
+    if not all(value.type.is_static for value in node.outputs):
+        raise _missing_pass("has an unknown shape", "infer-shapes")
+    if not hasattr(node.op, "evaluate"):
+        raise Error("has no implementation; give it one in a plugin (--plugin FILE.py)")
+
+
+def _missing_pass(problem: str, name: str) -> Error:
+    return Error(
+        f"{problem}, which a backend cannot compile\n  add the {name!r} pass to the pipeline"
+    )

@@ -1,0 +1,33 @@
+"""The errors that a user can cause."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class Error(Exception):
+    """Base of every error that a user can cause."""
+
+
+class NotStaticError(Error):
+    """A shape or operand is needed at compile time, and is not known (yet)."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Prefix any `Error` raised inside with the file or node that it is about."""
+    try:
+        yield
+    except Error as error:
+        if str(place) and not str(error).startswith(f"{place}: "):
+            error.args = (f"{place}: {error}",)
+        raise
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> Error:
+    """An error for a mistyped name, with the nearest one or else the choices."""
+    choices = sorted(known)
+    if nearest := get_close_matches(name, choices, n=1):
+        return Error(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    listed = ", ".join(map(repr, choices[:20])) + (", ..." if len(choices) > 20 else "")
+    return Error(f"unknown {kind} {name!r}" + (f"; choose from {listed}" if choices else ""))

@@ -1,0 +1,65 @@
+"""Tells a model's format from its path, and opens it."""
+
+from importlib import import_module
+from pathlib import Path
+
+from nncompiler.errors import Error, located, unknown_name
+from nncompiler.files import PathLike
+from nncompiler.importers.graph_source import GraphSource
+from nncompiler.importers.source import ImportOptions, Source
+from nncompiler.ir import Graph
+from nncompiler.plugins import load_entry_points
+
+FORMATS = {
+    "tflite": "nncompiler.importers.tflite",
+    "graphdef": "nncompiler.importers.tensorflow.graphdef",
+    "savedmodel": "nncompiler.importers.tensorflow.saved_model",
+    "tfjs": "nncompiler.importers.tfjs",
+    "nnir": "nncompiler.importers.graph_source",
+}
+"""Each module has `open_source(path, options)`, and is imported only when needed."""
+
+_FORMAT_OF_NAME = {
+    "saved_model.pb": "savedmodel",
+    "saved_model.pbtxt": "savedmodel",
+    "model.json": "tfjs",
+}
+_FORMAT_OF_SUFFIX = {
+    ".tflite": "tflite",
+    ".lite": "tflite",
+    ".pb": "graphdef",
+    ".pbtxt": "graphdef",
+    ".json": "tfjs",
+    ".nnir": "nnir",
+}
+
+
+def detect_format(path: Path) -> str:
+    if path.is_dir():
+        for name, format_ in _FORMAT_OF_NAME.items():
+            if (path / name).exists():
+                return format_
+        raise Error("this folder holds neither saved_model.pb nor model.json")
+    if found := _FORMAT_OF_NAME.get(path.name) or _FORMAT_OF_SUFFIX.get(path.suffix.lower()):
+        return found
+    if path.suffix == ".nnc":
+        raise Error("this model is already compiled; use `nnc run` or nncompiler.load")
+    raise Error(
+        f"cannot tell the format: the name ends in none of {', '.join(_FORMAT_OF_SUFFIX)}"
+        f"\n  give it with --format {'|'.join(FORMATS)}"
+    )
+
+
+def open_model(model: PathLike | Graph, format_: str | None, options: ImportOptions) -> Source:
+    load_entry_points("nncompiler.plugins")
+    if isinstance(model, Graph):
+        return GraphSource(model, options)
+    path = Path(model)
+    with located(path):
+        if not path.exists():
+            raise Error("no such file or folder")
+        format_ = format_ or detect_format(path)
+        if format_ not in FORMATS:
+            raise unknown_name("format", format_, FORMATS)
+        source: Source = import_module(FORMATS[format_]).open_source(path, options)
+    return source

@@ -1,0 +1,104 @@
+"""What each model format implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nncompiler.errors import Error, unknown_name
+from nncompiler.ir import Array, Graph, TensorType
+from nncompiler.ir.types import format_shape
+from nncompiler.runtime.executable import TensorSpec
+
+InputShapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    inputs: tuple[str, ...] | None = None
+    """Tensors to cut the model at, in the order that callers pass them."""
+    outputs: tuple[str, ...] | None = None
+    signature: str | None = None
+    sample_rate: int | None = None
+    """For a TFLite Mfcc operator whose file gives none."""
+    info: Path | None = None
+    """A `test.info` file that selects and checks a GraphDef's inputs and outputs."""
+    custom_ops: Path | None = None
+    """A `customop.conf` file that types a GraphDef's unknown ops."""
+
+
+@dataclass(frozen=True)
+class SourceOperator:
+    """One operator, as the file has it."""
+
+    name: str
+    """Equal to the `source` of the nodes imported from it."""
+    kind: str
+    supported: bool
+    inputs: tuple[TensorType | None, ...] = ()
+    outputs: tuple[TensorType | None, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    parameters: int = 0
+
+
+@dataclass(frozen=True)
+class Description:
+    """What is in a model file, whether or not it can be compiled."""
+
+    format: str
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    operators: Sequence[SourceOperator]
+    weights: Mapping[str, Array]
+    properties: Mapping[str, Any] = field(default_factory=dict)
+    """Facts particular to the format, such as a version."""
+    tables: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    """Lists particular to the format, as rows of JSON values."""
+
+
+class Source(ABC):
+    """A model read into memory, from which a graph is built for each set of input shapes."""
+
+    @abstractmethod
+    def inputs(self) -> Sequence[TensorSpec]:
+        """The chosen inputs, with None for each dimension that a caller may vary."""
+
+    def default_shapes(self) -> InputShapes:
+        """Sizes that the file itself suggests for open dimensions."""
+        return {}
+
+    @abstractmethod
+    def build(self, shapes: InputShapes) -> Graph:
+        """A new graph. `shapes` has been checked against `inputs`; those not in it stay open."""
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    def contents(self) -> Iterable[bytes] | None:
+        """Every byte that was read, for the cache's key; None turns the cache off."""
+        return None
+
+
+def fits(shape: Sequence[int], spec: TensorSpec) -> bool:
+    return spec.shape is None or (
+        len(shape) == len(spec.shape)
+        and all(wanted in (None, size) for size, wanted in zip(shape, spec.shape, strict=True))
+    )
+
+
+def choose_shapes(source: Source, given: InputShapes | None) -> dict[str, tuple[int, ...]]:
+    """The given input shapes, checked, over the file's own."""
+    specs = {spec.name: spec for spec in source.inputs()}
+    for name, shape in (given or {}).items():
+        if name not in specs:
+            raise unknown_name("input", name, specs)
+        if not all(hasattr(size, "__index__") and size >= 0 for size in shape):
+            raise Error(f"the shape of input {name!r} must be whole numbers, not {shape}")
+        if not fits(shape, specs[name]):
+            wanted = format_shape(specs[name].shape)
+            raise Error(f"input {name!r} has shape {wanted}, so it cannot be {format_shape(shape)}")
+    shapes = {**source.default_shapes(), **(given or {})}
+    return {name: tuple(map(int, shape)) for name, shape in shapes.items()}

@@ -1,0 +1,120 @@
+"""Adds ops to a graph, inferring their types and folding small values as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from nncompiler.errors import NotStaticError, located
+from nncompiler.ir.graph import Graph, Value, copy_op
+from nncompiler.ir.interpreter import evaluate_op
+from nncompiler.ir.op import Constant, Op, as_tuple
+from nncompiler.ir.types import BOOL, F32, Array, Quantization, TensorType
+
+Operand: TypeAlias = Value | Array | np.generic | float | int
+Results: TypeAlias = Value | Sequence[Value]
+
+SMALL_VALUE_SIZE = 64
+"""Values up to this size may be shapes, axes or paddings, which type rules need at once."""
+
+
+class Builder:
+    """An operand can be a value, an array, or a Python number, which takes its siblings' dtype."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def constant(
+        self,
+        value: npt.ArrayLike,
+        dtype: npt.DTypeLike | None = None,
+        quantization: Quantization | None = None,
+    ) -> Value:
+        op = Constant(np.asarray(value, dtype), quantization)
+        return self.graph.insert(op, (), [op.infer()]).output
+
+    def add(self, op: Op, *operands: Operand) -> Value:
+        """Add an op that has one result."""
+        (result,) = self.add_many(op, *operands)
+        return result
+
+    def add_many(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
+        """Add an op that has any number of results."""
+        values = self._as_values(operands)
+        with located(op.op_name):
+            if (resolved := self.resolve(op, values)) is not None:
+                return resolved
+            types = op.result_types(values)
+            folded = self.fold_small(op, values, types)
+        return folded or self.graph.insert(op, values, types).outputs
+
+    def inline(self, graph: Graph, *operands: Value) -> tuple[Value, ...]:
+        """Add another graph's ops here, and return what stands for its outputs."""
+        values = dict(zip(graph.inputs, operands, strict=True))
+        for node in graph.nodes():
+            with self.graph.inserting_for(node.source or self.graph._source):
+                results = self.add_many(copy_op(node.op), *(values[value] for value in node.inputs))
+            values.update(zip(node.outputs, results, strict=True))
+        return tuple(values[value] for value in graph.outputs)
+
+    def resolve(self, op: Op, operands: Sequence[Value]) -> tuple[Value, ...] | None:
+        """Decompose an op that exists only to wait for shapes, if they are known by now."""
+        if not getattr(op, "waits_for_shapes", False):
+            return None
+        try:
+            return as_tuple(op.decompose(self, *operands))  # type: ignore[attr-defined]
+        except NotStaticError:
+            return None
+
+    def fold_small(
+        self, op: Op, operands: Sequence[Value], types: Sequence[TensorType]
+    ) -> tuple[Value, ...] | None:
+        if all(type_.is_static and type_.size <= SMALL_VALUE_SIZE for type_ in types):
+            return self.fold(op, operands, types)
+        return None
+
+    def fold(
+        self, op: Op, operands: Sequence[Value], types: Sequence[TensorType]
+    ) -> tuple[Value, ...] | None:
+        """The op's results as constants, if they can be computed now."""
+        if isinstance(op, Constant) or any(value.constant is None for value in operands):
+            return None
+        if not _is_foldable(op) or not all(type_.is_static for type_ in types):
+            return None
+        arrays = evaluate_op(op, [value.require_constant() for value in operands], types)
+        return tuple(
+            self.constant(array, quantization=type_.quantization)
+            for array, type_ in zip(arrays, types, strict=True)
+        )
+
+    def _as_values(self, operands: Sequence[Operand]) -> list[Value]:
+        dtypes = [operand.dtype for operand in operands if hasattr(operand, "dtype")]
+        # A select's condition must not decide the type of its choices.
+        dtype = next((dtype for dtype in dtypes if dtype != BOOL), F32)
+        return [
+            operand
+            if isinstance(operand, Value)
+            else self.constant(operand, dtype if type(operand) in (int, float) else None)
+            for operand in operands
+        ]
+
+
+def _is_foldable(op: Op) -> bool:
+    """Nested graphs may loop for ever, and some ops have no meaning until a pass gives one."""
+    attributes = vars(op).values()
+    return hasattr(op, "evaluate") and not any(isinstance(a, Graph | Op) for a in attributes)
+
+
+def trace(
+    function: Callable[..., Any], operands: Sequence[Value | TensorType], name: str = "body"
+) -> Graph:
+    """The graph that `function(builder, *inputs)` builds, for inputs typed like `operands`."""
+    graph = Graph(name)
+    inputs = [graph.add_input(x.type if isinstance(x, Value) else x) for x in operands]
+    for result in as_tuple(function(Builder(graph), *inputs)):
+        graph.add_output(result)
+    graph.erase_unused()
+    return graph

@@ -1,0 +1,369 @@
+"""SSA values and nodes in a networkx graph, which is the record of who uses what."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import networkx as nx
+
+from nncompiler.errors import Error, NotStaticError
+from nncompiler.ir.op import OPS, Constant, Input, Op, Return
+from nncompiler.ir.types import Array, DType, Quantization, Shape, TensorType
+
+OpT = TypeVar("OpT", bound=Op, covariant=True)
+SomeOp = TypeVar("SomeOp", bound=Op)
+
+
+class Value:
+    """One result of a node. Python's operators add the matching op to the value's graph."""
+
+    __slots__ = ("index", "node", "type")
+    __array_ufunc__ = None  # makes `array * value` call `__rmul__`
+
+    def __init__(self, node: Node[Op], index: int, type_: TensorType) -> None:
+        self.node, self.index, self.type = node, index, type_
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self.type.dims
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def constant(self) -> Array | None:
+        return self.node.op.value if isinstance(self.node.op, Constant) else None
+
+    def require_constant(self, role: str = "an operand") -> Array:
+        if self.constant is None:
+            raise NotStaticError(f"{role} depends on run-time data, and must be constant")
+        return self.constant
+
+    def produced_by(self, kind: type[SomeOp]) -> Node[SomeOp] | None:
+        return self.node if isinstance(self.node.op, kind) else None  # type: ignore[return-value]
+
+    def _each_user(self) -> Iterator[Node[Op]]:
+        for user, positions in self.node.graph.dataflow.succ[self.node].items():
+            if any(user.inputs[position] is self for position in positions):
+                yield user
+
+    @property
+    def users(self) -> list[Node[Op]]:
+        """The nodes that read this value. A graph output is read by the graph's `Return`."""
+        return list(self._each_user())
+
+    @property
+    def has_one_user(self) -> bool:
+        return len(list(itertools.islice(self._each_user(), 2))) == 1
+
+    def _apply(self, name: str, *operands: Any) -> Value:
+        from nncompiler.ir.builder import Builder
+
+        return Builder(self.node.graph).add(OPS[name](), *operands)
+
+    def __add__(self, other: Any) -> Value:
+        return self._apply("add", self, other)
+
+    def __radd__(self, other: Any) -> Value:
+        return self._apply("add", self, other)
+
+    def __sub__(self, other: Any) -> Value:
+        return self._apply("sub", self, other)
+
+    def __rsub__(self, other: Any) -> Value:
+        return self._apply("sub", other, self)
+
+    def __mul__(self, other: Any) -> Value:
+        return self._apply("mul", self, other)
+
+    def __rmul__(self, other: Any) -> Value:
+        return self._apply("mul", self, other)
+
+    def __truediv__(self, other: Any) -> Value:
+        return self._apply("div", self, other)
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return self._apply("div", other, self)
+
+    def __neg__(self) -> Value:
+        return self._apply("neg", self)
+
+    def __lt__(self, other: Any) -> Value:
+        return self._apply("less", self, other)
+
+    def __le__(self, other: Any) -> Value:
+        return self._apply("less_equal", self, other)
+
+    def __gt__(self, other: Any) -> Value:
+        return self._apply("greater", self, other)
+
+    def __ge__(self, other: Any) -> Value:
+        return self._apply("greater_equal", self, other)
+
+    def __and__(self, other: Any) -> Value:
+        return self._apply("and", self, other)
+
+    def __or__(self, other: Any) -> Value:
+        return self._apply("or", self, other)
+
+    def __xor__(self, other: Any) -> Value:
+        return self._apply("xor", self, other)
+
+    def __invert__(self) -> Value:
+        return self._apply("not", self)
+
+    def __lshift__(self, other: Any) -> Value:
+        return self._apply("shift_left", self, other)
+
+    def __rshift__(self, other: Any) -> Value:
+        return self._apply("shift_right", self, other)
+
+    def __repr__(self) -> str:
+        return f"<{self.type} from {self.node}>"
+
+
+class Node(Generic[OpT]):
+    """An op applied to operands. `source` names the layer of the model that it came from."""
+
+    __slots__ = ("graph", "inputs", "op", "outputs", "position", "source")
+
+    def __init__(self, graph: Graph, op: OpT, source: str, position: tuple[int, int]) -> None:
+        self.graph, self.op, self.source, self.position = graph, op, source, position
+        self.inputs: tuple[Value, ...] = ()
+        self.outputs: tuple[Value, ...] = ()
+
+    @property
+    def output(self) -> Value:
+        (value,) = self.outputs
+        return value
+
+    @property
+    def nested_graphs(self) -> list[Graph]:
+        return [value for value in vars(self.op).values() if isinstance(value, Graph)]
+
+    def __repr__(self) -> str:
+        return f"{self.op.op_name} {self.source!r}" if self.source else self.op.op_name
+
+
+@dataclass(frozen=True)
+class Port:
+    """Names an input or output. Its quantization is kept here once types no longer carry it."""
+
+    name: str
+    quantization: Quantization | None = None
+
+
+class Graph:
+    """A function from tensors to tensors.
+
+    A stateful model's last `len(state)` inputs are its variables, which start as the arrays in
+    `state`; its last `len(state)` outputs are their values for the next call.
+    """
+
+    def __init__(self, name: str = "main") -> None:
+        self.name = name
+        self.dataflow: nx.MultiDiGraph[Node[Op]] = nx.MultiDiGraph()
+        """An edge runs from producer to user, keyed by the operand's position."""
+        self.inputs: list[Value] = []
+        self.input_ports: list[Port] = []
+        self.output_ports: list[Port] = []
+        self.state: list[Array] = []
+        self._serials = itertools.count()
+        self._source = ""
+        self._place: int | None = None
+        self._journal: list[Node[Op]] | None = None
+        self.terminator = self.insert(Return(), (), ())
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.terminator.inputs
+
+    def __len__(self) -> int:
+        return len(self.dataflow) - len(self.inputs) - 1
+
+    def __contains__(self, node: Node[Op]) -> bool:
+        return node in self.dataflow
+
+    def __iter__(self) -> Iterator[Node[Op]]:
+        return iter(self.nodes())
+
+    def __str__(self) -> str:
+        from nncompiler.ir.printer import print_graph
+
+        return print_graph(self)
+
+    def nodes(self) -> list[Node[Op]]:
+        """The ops, producers first, in an order that rewrites disturb as little as possible."""
+        nodes = sorted(self.dataflow, key=lambda node: node.position)
+        nodes.remove(self.terminator)
+        if any(value.node.position >= node.position for node in nodes for value in node.inputs):
+            try:
+                nodes = list(
+                    nx.lexicographical_topological_sort(self.dataflow, lambda node: node.position)
+                )
+            except nx.NetworkXUnfeasible:
+                raise Error(f"{nx.find_cycle(self.dataflow)[0][0]} depends on itself") from None
+        return [node for node in nodes if not isinstance(node.op, Input | Return)]
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph and every graph nested in it, outermost first."""
+        yield self
+        for node in self.nodes():
+            for nested in node.nested_graphs:
+                yield from nested.walk()
+
+    def add_input(self, type_: TensorType, name: str | None = None) -> Value:
+        """Add an input after the existing ones, and before the state variables."""
+        at = len(self.inputs) - len(self.state)
+        value = self.insert(Input(), (), [type_]).output
+        self.inputs.insert(at, value)
+        self.input_ports.insert(at, Port(f"input{at}" if name is None else name))
+        return value
+
+    def add_output(self, value: Value, name: str | None = None) -> None:
+        """Add an output after the existing ones, and before the state updates."""
+        at = len(self.outputs) - len(self.state)
+        self.output_ports.insert(at, Port(f"output{at}" if name is None else name))
+        self.set_inputs(self.terminator, [*self.outputs[:at], value, *self.outputs[at:]])
+
+    def add_state(self, initial: Array, name: str, type_: TensorType | None = None) -> Value:
+        """Add a variable. It keeps its value unless `update_state` gives it a new one."""
+        value = self.insert(Input(), (), [type_ or TensorType(initial.dtype, initial.shape)]).output
+        self.state.append(initial)
+        self.inputs.append(value)
+        self.input_ports.append(Port(name))
+        self.output_ports.append(Port(name))
+        self.set_inputs(self.terminator, [*self.outputs, value])
+        return value
+
+    def update_state(self, variable: Value, value: Value) -> None:
+        outputs = list(self.outputs)
+        outputs[self.inputs.index(variable) - len(self.inputs)] = value
+        self.set_inputs(self.terminator, outputs)
+
+    def insert(
+        self, op: SomeOp, operands: Sequence[Value], types: Iterable[TensorType]
+    ) -> Node[SomeOp]:
+        """Add a node with the given result types. `Builder.add` infers them."""
+        serial = next(self._serials)
+        node = Node(
+            self, op, self._source, (serial if self._place is None else self._place, serial)
+        )
+        node.outputs = tuple(Value(node, index, type_) for index, type_ in enumerate(types))
+        self.dataflow.add_node(node)
+        self.set_inputs(node, operands)
+        return node
+
+    def set_inputs(self, node: Node[Op], operands: Sequence[Value]) -> None:
+        if any(value.node not in self.dataflow for value in operands):
+            raise Error(f"{node}: an operand was erased, or belongs to another graph")
+        for position, (old, new) in enumerate(itertools.zip_longest(node.inputs, operands)):
+            if old is not new and old is not None:
+                self.dataflow.remove_edge(old.node, node, position)
+                self._touch(old.node)
+            if old is not new and new is not None:
+                self.dataflow.add_edge(new.node, node, position)
+        node.inputs = tuple(operands)
+        self._touch(node)
+
+    def replace_uses(self, old: Value, new: Value, keep: Iterable[Node[Op]] = ()) -> None:
+        """Make every user of `old` read `new` instead, except those in `keep`."""
+        kept = set(keep)
+        for user in old.users:
+            if user not in kept:
+                self.set_inputs(user, [new if value is old else value for value in user.inputs])
+
+    def replace(self, node: Node[Op], results: Sequence[Value]) -> None:
+        """Replace a node's results, then erase it and whatever only it used."""
+        if len(results) != len(node.outputs):
+            raise Error(f"{node} has {len(node.outputs)} results, but {len(results)} replace them")
+        for old, new in zip(node.outputs, results, strict=True):
+            self.replace_uses(old, new)
+        self.erase_unused([node])
+
+    def erase_unused(self, candidates: Iterable[Node[Op]] | None = None) -> int:
+        """Erase the candidates (default: all nodes) that nothing uses, and so on upwards."""
+        pending = list(self.dataflow if candidates is None else candidates)
+        erased = 0
+        while pending:
+            node = pending.pop()
+            if node in self and not self.dataflow.succ[node]:
+                if isinstance(node.op, Input | Return):
+                    continue
+                self.dataflow.remove_node(node)
+                for value in node.inputs:
+                    pending.append(value.node)
+                    self._touch(value.node)
+                erased += 1
+        return erased
+
+    @contextmanager
+    def inserting_for(self, origin: Node[Op] | str) -> Iterator[None]:
+        """New nodes get this source name; given a node, its name and its place in the order."""
+        saved = self._source, self._place
+        if isinstance(origin, str):
+            self._source = origin
+        else:
+            self._source, self._place = origin.source, origin.position[0]
+        try:
+            yield
+        finally:
+            self._source, self._place = saved
+
+    @contextmanager
+    def journal(self) -> Iterator[list[Node[Op]]]:
+        """Collect the nodes that are added, get other operands, or lose a user."""
+        outer = self._journal
+        touched: list[Node[Op]] = []
+        self._journal = touched
+        try:
+            yield touched
+        finally:
+            self._journal = outer
+            if outer is not None:
+                outer.extend(touched)
+
+    def _touch(self, node: Node[Op]) -> None:
+        if self._journal is not None:
+            self._journal.append(node)
+
+    def copy_nodes(
+        self, nodes: Iterable[Node[Op]], bound: Mapping[Value, Value]
+    ) -> dict[Value, Value]:
+        """Copy another graph's nodes, given what stands for their operands here."""
+        values = dict(bound)
+        for node in nodes:
+            with self.inserting_for(node.source or self._source):
+                operands = [values[value] for value in node.inputs]
+                copy = self.insert(copy_op(node.op), operands, (v.type for v in node.outputs))
+            values.update(zip(node.outputs, copy.outputs, strict=True))
+        return values
+
+    def copy(self) -> Graph:
+        """A copy that shares only the constants' arrays."""
+        other = Graph(self.name)
+        inputs = {value: other.add_input(value.type) for value in self.inputs}
+        values = other.copy_nodes(self.nodes(), inputs)
+        other.set_inputs(other.terminator, [values[value] for value in self.outputs])
+        other.input_ports, other.output_ports = list(self.input_ports), list(self.output_ports)
+        other.state = list(self.state)
+        return other
+
+
+def copy_op(op: SomeOp) -> SomeOp:
+    """Ops are immutable, but the graphs nested in them are not."""
+    nested = {name: value.copy() for name, value in vars(op).items() if isinstance(value, Graph)}
+    return replace(op, **nested) if nested else op

@@ -1,0 +1,162 @@
+"""Tensor types: element type, shape and quantization."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from nncompiler.errors import Error, NotStaticError
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int | None, ...]
+
+BOOL: DType = np.dtype(np.bool_)
+I8: DType = np.dtype(np.int8)
+I16: DType = np.dtype(np.int16)
+I32: DType = np.dtype(np.int32)
+I64: DType = np.dtype(np.int64)
+U8: DType = np.dtype(np.uint8)
+U16: DType = np.dtype(np.uint16)
+U32: DType = np.dtype(np.uint32)
+U64: DType = np.dtype(np.uint64)
+F16: DType = np.dtype(np.float16)
+F32: DType = np.dtype(np.float32)
+F64: DType = np.dtype(np.float64)
+
+DTYPE_NAMES: dict[DType, str] = {BOOL: "bool"} | {
+    dtype: f"{dtype.kind}{8 * dtype.itemsize}"
+    for dtype in (I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64)
+}
+
+
+def dtype_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and highest value of a type; the infinities for a float."""
+    if dtype.kind == "f":
+        return -math.inf, math.inf
+    if dtype == BOOL:
+        return False, True
+    info = np.iinfo(dtype)
+    return info.min, info.max
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """`real = scale * (stored - zero_point)`, for a whole tensor or per index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.scales)
+        if count != len(self.zero_points) or (self.axis is None and count != 1):
+            raise Error(f"quantization has {count} scales and {len(self.zero_points)} zero points")
+
+    @classmethod
+    def per_tensor(cls, scale: float, zero_point: int = 0) -> Quantization:
+        return cls((float(scale),), (int(zero_point),))
+
+    @property
+    def scale(self) -> float:
+        self._require_per_tensor()
+        return self.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        self._require_per_tensor()
+        return self.zero_points[0]
+
+    def _require_per_tensor(self) -> None:
+        if len(self.scales) != 1:
+            raise Error("needs one scale for the whole tensor, but has one per channel")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """`declared_shape` is None when even the rank is unknown; an open dimension is None.
+
+    Ask for what you need: `shape` and `rank` need a known rank, `dims` and `size` need every
+    dimension. They raise `NotStaticError` otherwise, which leaves an op's result open until
+    `infer-shapes` runs with the real input shapes.
+    """
+
+    dtype: DType
+    declared_shape: Shape | None
+    quantization: Quantization | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        if self.dtype not in DTYPE_NAMES:
+            raise Error(f"tensors of type {self.dtype} are not supported")
+        if self.declared_shape is not None:
+            shape = tuple(None if size is None else int(size) for size in self.declared_shape)
+            if any(size is not None and size < 0 for size in shape):
+                raise Error(f"shape {format_shape(shape)} has a negative dimension")
+            object.__setattr__(self, "declared_shape", shape)
+
+    @property
+    def is_static(self) -> bool:
+        return self.declared_shape is not None and None not in self.declared_shape
+
+    @property
+    def shape(self) -> Shape:
+        if self.declared_shape is None:
+            raise NotStaticError("the rank of a tensor is not known at compile time")
+        return self.declared_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        if None in self.shape:
+            raise NotStaticError(f"shape {format_shape(self.shape)} is not known at compile time")
+        return self.shape  # type: ignore[return-value]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorType:
+        return TensorType(self.dtype, None if shape is None else tuple(shape), self.quantization)
+
+    def with_dtype(self, dtype: DType, quantization: Quantization | None = None) -> TensorType:
+        return replace(self, dtype=dtype, quantization=quantization)
+
+    def __str__(self) -> str:
+        return f"{DTYPE_NAMES[self.dtype]}{format_shape(self.declared_shape)}"
+
+
+def format_shape(shape: Iterable[int | None] | None) -> str:
+    if shape is None:
+        return "[...]"
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy broadcasting; an open dimension is assumed to fit."""
+    rank = max(map(len, shapes))
+    result: list[int | None] = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        known = set(sizes) - {1, None}
+        if len(known) > 1:
+            raise Error(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast")
+        result.append(known.pop() if known else None if None in sizes else 1)
+    return tuple(result)

@@ -1,0 +1,107 @@
+"""Sums of products: convolution and matrix multiplication.
+
+Both take an optional bias, one per output channel. On integers they are exact: they multiply
+`x - zero_point` by the weights, and accumulate in the bias's type, or else in at least 32 bits.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nncompiler.errors import Error
+from nncompiler.ir import Array, DType, Op, TensorType
+from nncompiler.ir.types import F64, I32, I64, broadcast_shapes
+from nncompiler.ops.elementwise import common_dtype, require_kind
+from nncompiler.ops.window import Windowed, image_shape
+
+
+def _accumulator(x: TensorType, weights: TensorType, bias: TensorType | None = None) -> DType:
+    if "f" in (x.dtype.kind, weights.dtype.kind):
+        return common_dtype(x, weights, bias or x)
+    require_kind(x.dtype, "iu")
+    require_kind(weights.dtype, "iu")
+    if bias is None:
+        return I64 if 8 in (x.dtype.itemsize, weights.dtype.itemsize) else I32
+    if bias.dtype not in (I32, I64):
+        raise Error(f"an integer bias must be int32 or int64, not {bias.dtype}")
+    return bias.dtype
+
+
+def _check_bias(bias: TensorType | None, channels: int | None) -> None:
+    if bias and channels is not None and bias.dims != (channels,):
+        raise Error(f"bias {bias} does not match {channels} output channels")
+
+
+def _contract(
+    product: Callable[[Array, Array], Any], zero_point: int, x: Array, w: Array, bias: Array | None
+) -> Any:
+    types = [TensorType(array.dtype, ()) for array in (x, w, bias) if array is not None]
+    dtype = _accumulator(*types)
+    if dtype.kind == "f":
+        result = product(x, w)
+    else:
+        # Sums of 16-bit products are exact in float64, which NumPy multiplies much faster.
+        exact = F64 if max(x.itemsize, w.itemsize) <= 2 else I64
+        result = product(x.astype(exact) - zero_point, w.astype(exact)).astype(I64).astype(dtype)
+    return result if bias is None else result + bias
+
+
+class Conv(Windowed):
+    """NHWC input; weights are [height, width, input channels per group, output channels].
+
+    The number of groups follows from the shapes: depthwise weights have one channel per group.
+    """
+
+    zero_point: int = 0
+
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        batch, *image, channels = image_shape(x)
+        if weights.rank != 4 or not weights.size:
+            raise Error(f"weights must have four non-empty axes, but are {weights}")
+        *window, depth, outputs = weights.dims
+        if channels is not None and (
+            not channels or channels % depth or outputs % (channels // depth)
+        ):
+            raise Error(f"weights {weights} do not fit input {x}")
+        _check_bias(bias, outputs)
+        shape = (batch, *self.output_image(tuple(image), window), outputs)
+        return TensorType(_accumulator(x, weights, bias), shape)
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return TensorType(_accumulator(*types), (None,) * 4)
+
+    def evaluate(self, x: Array, weights: Array, bias: Array | None = None) -> Any:
+        return _contract(self._convolve, self.zero_point, x, weights, bias)
+
+    def _convolve(self, x: Array, weights: Array) -> Any:
+        height, width, depth, outputs = weights.shape
+        windows = self.windows(x, (height, width), 0)
+        pixels, groups = windows.shape[:3], x.shape[3] // depth
+        if groups == 1:
+            return np.tensordot(windows.transpose(0, 1, 2, 4, 5, 3), weights, 3)
+        windows = windows.reshape(*pixels, groups, depth, height, width)
+        weights = weights.reshape(height, width, depth, groups, outputs // groups)
+        result = np.einsum("nyxgchw,hwcgo->nyxgo", windows, weights, optimize=depth > 1)
+        return result.reshape(*pixels, outputs)
+
+
+class MatMul(Op, name="matmul"):
+    """[..., M, K] times [..., K, N], with the leading axes broadcast."""
+
+    zero_point: int = 0
+
+    def infer(self, a: TensorType, b: TensorType, bias: TensorType | None = None) -> TensorType:
+        if min(a.rank, b.rank) < 2 or len({a.shape[-1], b.shape[-2]} - {None}) > 1:
+            raise Error(f"cannot multiply {a} by {b}")
+        _check_bias(bias, b.shape[-1])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return TensorType(_accumulator(a, b, bias), (*batch, a.shape[-2], b.shape[-1]))
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return TensorType(_accumulator(*types), None)
+
+    def evaluate(self, a: Array, b: Array, bias: Array | None = None) -> Any:
+        return _contract(np.matmul, self.zero_point, a, b, bias)

@@ -1,0 +1,307 @@
+"""Primitives that compute each element from the same element of their broadcast operands."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nncompiler.errors import Error
+from nncompiler.ir import Array, DType, Op, TensorType
+from nncompiler.ir.types import BOOL, F64, broadcast_shapes, dtype_range
+
+_KIND_NAMES = {"f": "float", "i": "signed integer", "u": "unsigned integer", "b": "bool"}
+
+
+def require_kind(dtype: DType, kinds: str) -> None:
+    if dtype.kind not in kinds:
+        raise Error(
+            f"takes {' or '.join(_KIND_NAMES[kind] for kind in kinds)} operands, not {dtype}"
+        )
+
+
+def common_dtype(*types: TensorType) -> DType:
+    if any(type_.dtype != types[0].dtype for type_ in types):
+        raise Error(f"operands must have one element type, but are {', '.join(map(str, types))}")
+    return types[0].dtype
+
+
+class Elementwise(Op, abstract=True):
+    """Integer arithmetic wraps around. Float arithmetic is IEEE 754, and NaN propagates."""
+
+    arity: ClassVar[int] = 1
+    kinds: ClassVar[str] = "fiub"
+    function: ClassVar[Callable[..., Any]]
+
+    def result_dtype(self, *types: TensorType) -> DType:
+        require_kind(common_dtype(*types), self.kinds)
+        return types[0].dtype
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return TensorType(self.result_dtype(*types), None)
+
+    def infer(self, *types: TensorType) -> TensorType:
+        if len(types) != self.arity:
+            raise Error(f"takes {self.arity} operands, not {len(types)}")
+        return TensorType(self.result_dtype(*types), broadcast_shapes(*(t.shape for t in types)))
+
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
+        return type(self).function(*arrays)
+
+
+class FloatFunction(Elementwise, abstract=True):
+    kinds = "f"
+
+
+class Arithmetic(Elementwise, abstract=True):
+    arity, kinds = 2, "fiu"
+
+
+class Bitwise(Elementwise, abstract=True):
+    arity, kinds = 2, "iub"
+
+
+class Comparison(Elementwise, abstract=True):
+    arity = 2
+
+    def result_dtype(self, *types: TensorType) -> DType:
+        common_dtype(*types)
+        return BOOL
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _shift_count(count: Array) -> Any:
+    return np.clip(count, 0, 8 * count.itemsize - 1)
+
+
+_erf = np.vectorize(math.erf, otypes=[F64])
+
+
+class Add(Arithmetic):
+    function = np.add
+
+
+class Sub(Arithmetic):
+    function = np.subtract
+
+
+class Mul(Arithmetic):
+    function = np.multiply
+
+
+class Div(Arithmetic):
+    """Integer division rounds toward zero, and gives 0 for a zero divisor."""
+
+    function = _divide
+
+
+class Rem(Arithmetic):
+    """The remainder of `Div`, with the dividend's sign; 0 for an integer zero divisor."""
+
+    function = np.fmod
+
+
+class Maximum(Arithmetic):
+    function = np.maximum
+
+
+class Minimum(Arithmetic):
+    function = np.minimum
+
+
+class Pow(Arithmetic):
+    kinds, function = "f", np.power
+
+
+class Atan2(Arithmetic):
+    kinds, function = "f", np.arctan2
+
+
+class Neg(Elementwise):
+    kinds, function = "fiu", np.negative
+
+
+class Abs(Elementwise):
+    kinds, function = "fiu", np.abs
+
+
+class Floor(FloatFunction):
+    function = np.floor
+
+
+class Ceil(FloatFunction):
+    function = np.ceil
+
+
+class Round(FloatFunction):
+    """Ties go to the even neighbour."""
+
+    function = np.rint
+
+
+class Sqrt(FloatFunction):
+    function = np.sqrt
+
+
+class Exp(FloatFunction):
+    function = np.exp
+
+
+class Log(FloatFunction):
+    function = np.log
+
+
+class Sin(FloatFunction):
+    function = np.sin
+
+
+class Cos(FloatFunction):
+    function = np.cos
+
+
+class Tanh(FloatFunction):
+    function = np.tanh
+
+
+class Sigmoid(FloatFunction):
+    def evaluate(self, x: Array) -> Any:
+        return 1 / (1 + np.exp(-x))
+
+
+class Erf(FloatFunction):
+    def evaluate(self, x: Array) -> Any:
+        return _erf(x).astype(x.dtype)
+
+
+class Equal(Comparison):
+    function = np.equal
+
+
+class NotEqual(Comparison):
+    function = np.not_equal
+
+
+class Less(Comparison):
+    function = np.less
+
+
+class LessEqual(Comparison):
+    function = np.less_equal
+
+
+class Greater(Comparison):
+    function = np.greater
+
+
+class GreaterEqual(Comparison):
+    function = np.greater_equal
+
+
+class And(Bitwise):
+    function = np.bitwise_and
+
+
+class Or(Bitwise):
+    function = np.bitwise_or
+
+
+class Xor(Bitwise):
+    function = np.bitwise_xor
+
+
+class Not(Bitwise):
+    arity, function = 1, np.invert
+
+
+class ShiftLeft(Bitwise):
+    """The count is clamped to the type's width less one."""
+
+    kinds = "iu"
+
+    def evaluate(self, x: Array, count: Array) -> Any:
+        return x << _shift_count(count)
+
+
+class ShiftRight(Bitwise):
+    """Arithmetic for signed types. The count is clamped to the type's width less one."""
+
+    kinds = "iu"
+
+    def evaluate(self, x: Array, count: Array) -> Any:
+        return x >> _shift_count(count)
+
+
+class Select(Elementwise):
+    arity, function = 3, np.where
+
+    def result_dtype(self, *types: TensorType) -> DType:
+        require_kind(types[0].dtype, "b")
+        return common_dtype(*types[1:])
+
+
+class Clamp(Elementwise):
+    """`min(max(x, low), high)`; ReLU is `Clamp(0)`."""
+
+    kinds = "fiu"
+    low: float = -math.inf
+    high: float = math.inf
+
+    def bounds(self, dtype: DType) -> tuple[Any, Any]:
+        """The bounds, brought into the range of `dtype`."""
+        lowest, highest = dtype_range(dtype)
+        number = float if dtype.kind == "f" else int
+        low, high = (number(min(max(bound, lowest), highest)) for bound in (self.low, self.high))
+        return low, high
+
+    def evaluate(self, x: Array) -> Any:
+        return np.clip(x, *self.bounds(x.dtype))
+
+
+class Cast(Elementwise):
+    """Float to integer rounds toward zero and saturates, with NaN as 0. Integers wrap."""
+
+    dtype: DType
+
+    def result_dtype(self, *types: TensorType) -> DType:
+        return self.dtype
+
+    def evaluate(self, x: Array) -> Any:
+        if x.dtype.kind != "f" or self.dtype.kind not in "iu":
+            return x.astype(self.dtype)
+        lowest, highest = dtype_range(self.dtype)
+        wide = x.astype(F64)
+        inside = np.where((wide > lowest) & (wide < highest), wide, 0).astype(self.dtype)
+        return np.where(wide >= highest, highest, np.where(wide <= lowest, lowest, inside))
+
+
+class Bitcast(Elementwise):
+    """The same bits as another type of the same width."""
+
+    dtype: DType
+
+    def result_dtype(self, *types: TensorType) -> DType:
+        if types[0].dtype.itemsize != self.dtype.itemsize or BOOL in (types[0].dtype, self.dtype):
+            raise Error(f"cannot reinterpret {types[0].dtype} as {self.dtype}")
+        return self.dtype
+
+    def evaluate(self, x: Array) -> Any:
+        return x.view(self.dtype)
+
+
+def check_indices(indices: Array, size: int) -> None:
+    if (outside := indices[(indices < 0) | (indices >= size)]).size:
+        raise Error(f"index {outside[0]} is out of range for a dimension of size {size}")
+
+
+class CheckIndex(Elementwise):
+    """Its operand, or a run-time error unless `0 <= index < size`."""
+
+    kinds = "iu"
+    size: int
+
+    def evaluate(self, indices: Array) -> Any:
+        check_indices(indices, self.size)
+        return indices

@@ -1,0 +1,184 @@
+"""Primitives that move elements without changing them."""
+
+import math
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from nncompiler.errors import Error
+from nncompiler.ir import Array, Op, TensorType
+from nncompiler.ir.types import broadcast_shapes, dtype_range, format_shape, normalize_axis
+from nncompiler.ops.elementwise import check_indices, common_dtype, require_kind
+
+
+class Movement(Op, abstract=True):
+    accepts_quantized = True
+
+
+def _same_elements(*types: TensorType) -> None:
+    common_dtype(*types)
+    if any(type_.quantization != types[0].quantization for type_ in types):
+        raise Error("operands must have the same quantization")
+
+
+class Reshape(Movement):
+    """One size may be -1: whatever is left."""
+
+    shape: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.shape.count(-1) > 1:
+            raise Error(f"shape {format_shape(self.shape)} has more than one -1")
+        if not x.is_static:
+            return x.with_shape(None if size == -1 else size for size in self.shape)
+        rest = x.size // (math.prod(size for size in self.shape if size != -1) or 1)
+        result = x.with_shape(rest if size == -1 else size for size in self.shape)
+        if result.size != x.size:
+            raise Error(f"cannot reshape {format_shape(x.shape)} to {format_shape(self.shape)}")
+        return result
+
+    def evaluate(self, x: Array) -> Array:
+        return x.reshape(self.infer(TensorType(x.dtype, x.shape)).dims)
+
+
+class Transpose(Movement):
+    perm: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        shape = (None,) * len(self.perm) if x.declared_shape is None else x.shape
+        if sorted(self.perm) != list(range(len(shape))):
+            raise Error(f"{list(self.perm)} is not a permutation of {len(shape)} axes")
+        quantization = x.quantization
+        if quantization and quantization.axis is not None:
+            quantization = replace(quantization, axis=self.perm.index(quantization.axis))
+        return TensorType(x.dtype, tuple(shape[axis] for axis in self.perm), quantization)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.perm)
+
+
+class Slice(Movement):
+    """Along each axis, `size` elements from `start`, `step` apart. A step may be negative."""
+
+    starts: tuple[int, ...]
+    sizes: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        if not x.rank == len(self.starts) == len(self.sizes) == len(self.steps) or 0 in self.steps:
+            raise Error(f"needs a start, a size and a non-zero step for each axis of {x}")
+        for extent, start, size, step in zip(
+            x.dims, self.starts, self.sizes, self.steps, strict=True
+        ):
+            if size and not (0 <= start < extent and 0 <= start + (size - 1) * step < extent):
+                raise Error(f"{size} elements from {start}, {step} apart, do not fit in {x}")
+        return x.with_shape(self.sizes)
+
+    def evaluate(self, x: Array) -> Any:
+        ranges = zip(self.starts, self.steps, strict=True)
+        from_start = x[tuple(slice(start, None, step) for start, step in ranges)]
+        return from_start[tuple(slice(size) for size in self.sizes)]
+
+
+class BroadcastTo(Movement):
+    shape: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.is_static and broadcast_shapes(x.shape, self.shape) != self.shape:
+            raise Error(f"cannot broadcast {x} to {format_shape(self.shape)}")
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+
+class Pad(Movement):
+    """`value` is the stored number: to pad a quantized tensor with zeros, give its zero point."""
+
+    pads: tuple[tuple[int, int], ...]
+    value: float = 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        if len(self.pads) != x.rank or any(len(pair) != 2 or min(pair) < 0 for pair in self.pads):
+            raise Error(f"needs two non-negative paddings for each axis of {x}")
+        lowest, highest = dtype_range(x.dtype)
+        if x.dtype.kind != "f" and not lowest <= self.value <= highest:
+            raise Error(f"cannot pad {x} with {self.value}")
+        pairs = zip(x.shape, self.pads, strict=True)
+        return x.with_shape(None if size is None else size + sum(pair) for size, pair in pairs)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.pad(x, self.pads, constant_values=x.dtype.type(self.value)) if x.ndim else x
+
+
+class Concat(Movement):
+    axis: int
+
+    def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
+        types = (first, *rest)
+        _same_elements(*types)
+        axis = normalize_axis(self.axis, first.rank)
+        mismatch = Error(f"cannot join {', '.join(map(str, types))} along axis {axis}")
+        if any(type_.rank != first.rank for type_ in types):
+            raise mismatch
+        shape: list[int | None] = []
+        for at, sizes in enumerate(zip(*(type_.shape for type_ in types), strict=True)):
+            known = [size for size in sizes if size is not None]
+            if at == axis:
+                shape.append(sum(known) if len(known) == len(sizes) else None)
+            elif len(set(known)) > 1:
+                raise mismatch
+            else:
+                shape.append(known[0] if known else None)
+        return first.with_shape(shape)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.concatenate(arrays, self.axis)
+
+
+class Gather(Movement):
+    """`numpy.take`. An index outside `0 <= index < size` is a run-time error."""
+
+    axis: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_kind(indices.dtype, "iu")
+        axis = normalize_axis(self.axis, x.rank)
+        if x.shape[axis] == 0 and indices.size:
+            raise Error("cannot gather from an empty axis")
+        return x.with_shape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+    def evaluate(self, x: Array, indices: Array) -> Any:
+        check_indices(indices, x.shape[self.axis])
+        return np.take(x, indices.astype(np.intp), self.axis)
+
+
+class Scatter(Movement):
+    """A copy of `x` with `x[indices[i]]` set to, or increased by, `updates[i]`, in order of `i`.
+
+    An index out of range is a run-time error.
+    """
+
+    mode: Literal["set", "add"] = "set"
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        _same_elements(x, updates)
+        require_kind(indices.dtype, "iu")
+        if indices.rank != 1 or not x.rank or updates.dims != indices.dims + x.dims[1:]:
+            raise Error(f"cannot scatter {updates} into {x} at {indices}")
+        if x.dims[0] == 0 and indices.size:
+            raise Error("cannot scatter into an empty axis")
+        return x
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0]
+
+    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
+        check_indices(indices, len(x))
+        result = x.copy()
+        if self.mode == "add":
+            np.add.at(result, indices, updates)
+        else:
+            result[indices] = updates
+        return result

@@ -1,0 +1,61 @@
+"""Ops on quantized tensors. `legalize-quant` fixes their arithmetic, bit for bit."""
+
+import math
+from collections.abc import Sequence
+
+from nncompiler.errors import Error
+from nncompiler.ir import DType, Graph, Op, Quantization, TensorType, Value
+from nncompiler.ir.builder import Builder
+from nncompiler.ir.types import F32
+
+
+class Quantize(Op):
+    """From floats, or from another quantization."""
+
+    accepts_quantized = True
+    dtype: DType
+    quantization: Quantization
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.dtype.kind != "f" and not x.quantization:
+            raise Error(f"takes a float or quantized operand, not {x}")
+        return x.with_dtype(self.dtype, self.quantization)
+
+
+class Dequantize(Op):
+    accepts_quantized = True
+
+    def infer(self, x: TensorType) -> TensorType:
+        if not x.quantization:
+            raise Error(f"takes a quantized operand, not {x}")
+        return x.with_dtype(F32)
+
+
+class Quantized(Op):
+    """`op` on the real values of quantized operands, clamped to [low, high] and quantized.
+
+    Wrapping keeps rules for float arithmetic from matching. A result that is not a float in
+    `op` (an index, a comparison) has no `quantization`, and keeps `op`'s own type.
+    """
+
+    accepts_quantized = True
+    op: Op
+    dtype: DType
+    quantization: Quantization | None
+    low: float = -math.inf
+    high: float = math.inf
+
+    def result_types(self, operands: Sequence[Value]) -> tuple[TensorType, ...]:
+        scratch = Builder(Graph())
+        real = [
+            scratch.graph.add_input(value.type.with_dtype(F32))
+            if value.type.quantization
+            else scratch.graph.add_input(value.type)
+            if value.constant is None
+            else scratch.constant(value.constant)
+            for value in operands
+        ]
+        return tuple(
+            type_.with_dtype(self.dtype, self.quantization) if type_.dtype.kind == "f" else type_
+            for type_ in self.op.result_types(real)
+        )

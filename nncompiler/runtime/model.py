@@ -1,0 +1,121 @@
+"""The callable that users hold: checks arrays, and specialises for new input shapes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from nncompiler.errors import Error, NotStaticError, unknown_name
+from nncompiler.files import PathLike
+from nncompiler.importers.source import InputShapes, fits
+from nncompiler.ir.types import Array, format_shape
+from nncompiler.runtime.executable import Executable, Signature, TensorSpec
+
+if TYPE_CHECKING:
+    from nncompiler.compiler import Compiler
+
+MAX_VARIANTS = 8
+"""How many other sets of input shapes a model keeps compiled."""
+
+
+class Model:
+    """A compiled model. Get one from `nncompiler.compile` or `nncompiler.load`."""
+
+    def __init__(
+        self,
+        executable: Executable | None,
+        compiler: Compiler | None = None,
+        shapes: InputShapes | None = None,
+    ) -> None:
+        self._executable, self._compiler, self._shapes = executable, compiler, shapes or {}
+        self._variants: dict[tuple[tuple[int, ...], ...], Executable] = {}
+        self._variants_lock = threading.Lock()
+        self._accepted = tuple(compiler.source.inputs()) if compiler else self.inputs
+        # A count that no call has sends every call down the slow path.
+        self._expected = [(spec.shape, spec.dtype) for spec in self.inputs] if executable else None
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._signature().inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._signature().outputs
+
+    def __call__(self, *inputs: npt.ArrayLike) -> Any:
+        """Run on inputs given by position. Returns one array, or a tuple of several."""
+        results = self._select(arrays := self._check(inputs)).run(arrays)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
+        """Run on inputs given by name. Returns the outputs by name."""
+        if not isinstance(inputs, Mapping):
+            raise Error(
+                "run() takes a dict of arrays by name; call the model to pass them in order"
+            )
+        names = [spec.name for spec in self._accepted]
+        for name in inputs.keys() - names:
+            raise unknown_name("input", str(name), names)
+        if missing := [name for name in names if name not in inputs]:
+            raise Error(f"missing input {', '.join(map(repr, missing))}")
+        executable = self._select(arrays := self._check([inputs[name] for name in names]))
+        outputs = zip(executable.signature.outputs, executable.run(arrays), strict=True)
+        return {spec.name: array for spec, array in outputs}
+
+    def reset(self) -> None:
+        """Put a stateful model back as it was before its first call."""
+        for executable in (self._executable, *self._variants.values()):
+            if executable:
+                executable.reset()
+
+    def save(self, path: PathLike) -> None:
+        """Write a `.nnc` file for the input shapes that the model was compiled with."""
+        executable = self._executable or self._require_compiler().compile(self._shapes)
+        executable.save(path)
+
+    def _require_compiler(self) -> Compiler:
+        assert self._compiler
+        return self._compiler
+
+    def _signature(self) -> Signature:
+        if self._executable:
+            return self._executable.signature
+        compiler = self._require_compiler()
+        try:
+            return Signature.of(compiler.source.build(self._shapes))
+        except NotStaticError:
+            return Signature(self._accepted, tuple(compiler.source.describe().outputs))
+
+    def _check(self, inputs: Sequence[npt.ArrayLike]) -> list[Array]:
+        if len(inputs) != len(self._accepted):
+            names = ", ".join(repr(spec.name) for spec in self._accepted)
+            raise Error(
+                f"the model takes {len(self._accepted)} inputs ({names}), not {len(inputs)}"
+            )
+        return [_as_input(given, spec) for given, spec in zip(inputs, self._accepted, strict=True)]
+
+    def _select(self, arrays: Sequence[Array]) -> Executable:
+        if self._executable and [(a.shape, a.dtype) for a in arrays] == self._expected:
+            return self._executable
+        key = tuple(array.shape for array in arrays)
+        with self._variants_lock:
+            shapes = {spec.name: shape for spec, shape in zip(self._accepted, key, strict=True)}
+            variant = self._variants.pop(key, None) or self._require_compiler().compile(shapes)
+            self._variants[key] = variant
+            if len(self._variants) > MAX_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+        return variant
+
+
+def _as_input(given: npt.ArrayLike, spec: TensorSpec) -> Array:
+    array = np.asarray(given)
+    if array.dtype != spec.dtype:
+        raise Error(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}")
+    if not fits(array.shape, spec):
+        wanted, got = format_shape(spec.shape), format_shape(array.shape)
+        raise Error(f"input {spec.name!r} must have shape {wanted}, not {got}")
+    return np.require(array, requirements=["C", "A"])
