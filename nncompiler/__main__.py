@@ -1,0 +1,5 @@
+import sys
+
+from nncompiler.cli import main
+
+sys.exit(main())

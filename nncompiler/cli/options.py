@@ -1,0 +1,210 @@
+"""The options that commands share, declared once.
+
+A command takes a whole group as one parameter: `def opt(model: ModelOptions, ...)`.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from nncompiler import api, plugins
+from nncompiler.backend import CodegenOptions, find_backend
+from nncompiler.compiler import Compiler
+from nncompiler.errors import located
+from nncompiler.importers import FORMATS, open_model
+from nncompiler.importers.source import ImportOptions, Source, choose_shapes
+from nncompiler.pipeline import DEFAULT_PIPELINE, Pipeline
+
+
+def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each dataclass parameter as parameters of their own."""
+    declared = inspect.signature(command, eval_str=True).parameters
+    groups = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in members[name]})
+        command(**values)
+
+    own = [parameter for name, parameter in declared.items() if name not in groups]
+    shared = [parameter for group in members.values() for parameter in group.values()]
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared)]
+    expanded.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return expanded
+
+
+def _flag(name: str, help_: str) -> Any:
+    return Option(name, help=help_)
+
+
+def _value(*names: str, metavar: str, help: str, **settings: Any) -> Any:
+    return Option(*names, metavar=metavar, help=help, show_default=False, **settings)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Which model, how to read it, and the passes to run on it."""
+
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL", help="A .tflite, .pb, .pbtxt, model.json or .nnir file, or a folder."
+        ),
+    ]
+    format: Annotated[
+        str | None,
+        _value("--format", metavar="NAME", help=f"{', '.join(FORMATS)}. Default: from the path."),
+    ] = None
+    input_shape: Annotated[
+        list[str] | None,
+        _value(
+            "--input-shape", metavar="[NAME=]SIZES", help="Such as image=1,224,224,3. Repeatable."
+        ),
+    ] = None
+    cut_inputs: Annotated[
+        list[str] | None,
+        _value("--input", metavar="TENSOR", help="Start the model at this tensor. Repeatable."),
+    ] = None
+    cut_outputs: Annotated[
+        list[str] | None,
+        _value("--output", metavar="TENSOR", help="End the model at this tensor. Repeatable."),
+    ] = None
+    signature: Annotated[
+        str | None, _value("--signature", metavar="NAME", help="The signature to use.")
+    ] = None
+    sample_rate: Annotated[
+        int | None,
+        _value("--sample-rate", metavar="HZ", min=1, help="For an Mfcc whose file gives none."),
+    ] = None
+    info: Annotated[
+        Path | None,
+        _value("--info", metavar="FILE", help="A test.info: a GraphDef's inputs and outputs."),
+    ] = None
+    custom_ops: Annotated[
+        Path | None,
+        _value("--custom-ops", metavar="FILE", help="A customop.conf: the types of unknown ops."),
+    ] = None
+    passes: Annotated[
+        str | None,
+        _value("-p", "--passes", metavar="PIPELINE", help="Passes, such as 'a,b{k=v},default'."),
+    ] = None
+    plugin: Annotated[
+        list[Path] | None,
+        _value("--plugin", metavar="FILE.py", help="Load passes, ops or backends. Repeatable."),
+    ] = None
+    uint8_to_int8: Annotated[
+        bool, _flag("--uint8-to-int8", "Take and return int8 where the model has uint8.")
+    ] = False
+    float_softmax: Annotated[
+        bool, _flag("--float-softmax", "Compute a quantized softmax in float.")
+    ] = False
+    float_inputs: Annotated[
+        bool, _flag("--float-inputs", "Take floats where the model's inputs are quantized.")
+    ] = False
+    float_outputs: Annotated[
+        bool, _flag("--float-outputs", "Return floats where the model's outputs are quantized.")
+    ] = False
+    bias_scale_tolerance: Annotated[
+        float | None,
+        _value(
+            "--bias-scale-tolerance",
+            metavar="RATIO",
+            min=0,
+            help="How far a bias scale may be from input scale x weight scale.",
+        ),
+    ] = None
+    strict_bias_scales: Annotated[
+        bool, _flag("--strict-bias-scales", "Refuse a model whose bias scales are further off.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        self._given_shapes()  # A wrong call is reported before any file is read.
+        for path in self.plugin or ():
+            plugins.load_plugin(path)
+
+    @property
+    def import_options(self) -> ImportOptions:
+        return api.import_options(
+            self.cut_inputs or None,
+            self.cut_outputs or None,
+            self.signature,
+            self.sample_rate,
+            self.info,
+            self.custom_ops,
+        )
+
+    def open(self) -> Source:
+        return open_model(self.path, self.format, self.import_options)
+
+    def shapes(self, source: Source) -> dict[str, tuple[int, ...]]:
+        """The input shapes to build with: those given, checked, over the file's own."""
+        given = self._given_shapes()
+        if "" in given and len(inputs := source.inputs()) == 1:
+            given[inputs[0].name] = given.pop("")
+        with located(self.path):
+            return choose_shapes(source, given)
+
+    def _given_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {}
+        for text in self.input_shape or ():
+            name, _, sizes = text.rpartition("=")
+            parts = sizes.strip("[]() ").replace(",", " ").replace("x", " ").split()
+            if not all(part.isdecimal() for part in parts):
+                message = f"{text!r} is not like image=1,224,224,3"
+                raise typer.BadParameter(message, param_hint="--input-shape")
+            shapes[name] = tuple(map(int, parts))
+        return shapes
+
+    def pipeline(self, default: str = DEFAULT_PIPELINE) -> Pipeline:
+        """The passes that flags stand for, then those of `-p` or else `default`."""
+        shortcuts = {
+            "uint8-to-int8": self.uint8_to_int8,
+            "float-softmax": self.float_softmax,
+            "float-inputs": self.float_inputs,
+            "float-outputs": self.float_outputs,
+        }
+        names = [name for name, wanted in shortcuts.items() if wanted]
+        names.append(default if self.passes is None else self.passes)
+        pipeline = Pipeline.parse(",".join(filter(None, names)))
+        if self.bias_scale_tolerance is None and not self.strict_bias_scales:
+            return pipeline
+        settings = f"strict={str(self.strict_bias_scales).lower()}"
+        if self.bias_scale_tolerance is not None:
+            settings += f",tolerance={self.bias_scale_tolerance}"
+        (check,) = Pipeline.parse(f"check-bias-scales{{{settings}}}").passes
+        # The pipeline's own check would still warn at its own tolerance.
+        return Pipeline((check, *(step for step in pipeline.passes if step.name != check.name)))
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    """What runs the model."""
+
+    backend: Annotated[
+        str, Option("--backend", metavar="NAME", help="llvm, reference, or a plugin's.")
+    ] = "llvm"
+    threads: Annotated[
+        int, Option("--threads", metavar="N", min=1, help="Threads for one inference.")
+    ] = 1
+    no_cache: Annotated[bool, _flag("--no-cache", "Neither read nor fill the cache.")] = False
+
+    def compiler(self, model: ModelOptions, **codegen: Any) -> Compiler:
+        """`codegen` sets further fields of `CodegenOptions`."""
+        return api.make_compiler(
+            model.path,
+            model.format,
+            model.import_options,
+            self.backend,
+            model.pipeline(find_backend(self.backend).default_pipeline),
+            CodegenOptions(threads=self.threads, **codegen),
+            not self.no_cache,
+        )

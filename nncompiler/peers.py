@@ -1,0 +1,78 @@
+"""LiteRT as a function from arrays to arrays, to check results and speed against."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from nncompiler.errors import Error
+from nncompiler.files import PathLike, read_bytes
+from nncompiler.ir import Array
+
+
+class LiteRT:
+    """A TFLite model in LiteRT. Inputs and outputs go by position, in the model's order.
+
+    `reference` chooses the kernels that define quantized results; otherwise XNNPACK runs.
+    `keep_tensors` makes every inner tensor readable with `tensor` after a call.
+    """
+
+    def __init__(
+        self,
+        model: PathLike | bytes,
+        *,
+        reference: bool = False,
+        threads: int = 1,
+        keep_tensors: bool = False,
+    ) -> None:
+        try:
+            from ai_edge_litert.interpreter import Interpreter, OpResolverType
+        except ImportError:
+            raise Error(
+                "LiteRT is not installed\n  install it with: pip install ai-edge-litert"
+            ) from None
+        content = model if isinstance(model, bytes) else read_bytes(model)
+        if content[4:8] != b"TFL3":
+            raise Error("LiteRT runs only .tflite files")
+        kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+        with _refusals():
+            self.interpreter = Interpreter(
+                model_content=content,
+                num_threads=threads,
+                experimental_op_resolver_type=kernels,
+                experimental_preserve_all_tensors=keep_tensors,
+            )
+        self._inputs = [tensor["index"] for tensor in self.interpreter.get_input_details()]
+        self._outputs = [tensor["index"] for tensor in self.interpreter.get_output_details()]
+        self._shapes: list[tuple[int, ...]] | None = None
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """Run the model, resized first if the inputs have new shapes."""
+        if len(inputs) != len(self._inputs):
+            raise Error(f"LiteRT takes {len(self._inputs)} inputs, not {len(inputs)}")
+        with _refusals():
+            if (shapes := [array.shape for array in inputs]) != self._shapes:
+                for index, shape in zip(self._inputs, shapes, strict=True):
+                    self.interpreter.resize_tensor_input(index, shape)
+                self.interpreter.allocate_tensors()
+                self._shapes = shapes
+            return self.run(inputs)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run again on inputs like the last call's, with no checks of ours: the call to time."""
+        interpreter = self.interpreter
+        for index, array in zip(self._inputs, inputs, strict=False):
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in self._outputs]
+
+    def tensor(self, index: int) -> Any:
+        with _refusals():
+            return self.interpreter.get_tensor(index)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise Error(f"LiteRT cannot run this model: {' '.join(str(error).split())}") from None

@@ -1,0 +1,42 @@
+"""Names and quantities, written for people."""
+
+from nncompiler.ir.types import Quantization, TensorType
+from nncompiler.runtime.executable import TensorSpec
+
+
+def printable(text: str) -> str:
+    """The text, with control characters spelled out so that they cannot act."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _scaled(value: float, units: tuple[str, ...], step: int) -> str:
+    index = 0
+    while value >= 999.5 and index < len(units) - 1:
+        value, index = value / step, index + 1
+    return f"{value:.{3 if value < 999.5 else 6}g}{units[index]}"
+
+
+def format_bytes(count: int) -> str:
+    return _scaled(count, (" B", " KiB", " MiB", " GiB"), 1024)
+
+
+def format_count(count: int) -> str:
+    return _scaled(count, ("", " k", " M", " G", " T"), 1000)
+
+
+def format_seconds(seconds: float) -> str:
+    return _scaled(seconds * 1e6, (" us", " ms", " s"), 1000)
+
+
+def format_quantization(quantization: Quantization | None) -> str:
+    if quantization is None:
+        return ""
+    if len(quantization.scales) != 1:
+        return f"{len(quantization.scales)} scales along axis {quantization.axis}"
+    return f"scale {quantization.scale:.6g}, zero point {quantization.zero_point}"
+
+
+def format_spec(spec: TensorSpec) -> str:
+    return str(TensorType(spec.dtype, spec.shape))
