@@ -1,0 +1,194 @@
+"""Converts a region of a TensorFlow graph, node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import and_
+from typing import TypeAlias
+
+from nncompiler.errors import Error
+from nncompiler.importers.tensorflow.control_flow import CONTROL_FLOW
+from nncompiler.importers.tensorflow.outcomes import Dead, Failure, Outcome, first_failure
+from nncompiler.importers.tensorflow.program import Program
+from nncompiler.importers.tensorflow.table import RULES, apply_rule
+from nncompiler.importers.tensorflow.topology import Operation, Region, Tensor
+from nncompiler.ir import Builder, TensorType, Value
+from nncompiler.ir.types import BOOL, I32
+from nncompiler.ops import Reshape, Select
+from nncompiler.ops.foreign import Custom, plain_attributes
+
+MAX_CALL_DEPTH = 64
+
+Results: TypeAlias = Sequence[Outcome] | Failure | Dead
+Guard: TypeAlias = frozenset[tuple[Value, bool]]
+"""The run-time predicates, with their values, under which a tensor exists."""
+
+_SWITCHES, _MERGES = ("Switch", "RefSwitch"), ("Merge", "RefMerge")
+_REFUSALS = {
+    "Placeholder": "is needed, but is not among the inputs\n  add it with --input",
+    "PlaceholderV2": "is needed, but is not among the inputs\n  add it with --input",
+    **dict.fromkeys(
+        ("LoopVariable", "Enter", "Exit", "NextIteration", "LoopCond"),
+        "is part of a loop, which cannot be cut or left incomplete",
+    ),
+    **dict.fromkeys(
+        ("Variable", "VariableV2", "VarHandleOp"),
+        "is a variable without a value\n  freeze the graph, or give its SavedModel folder",
+    ),
+}
+_WRITERS = ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign")
+
+
+@dataclass(frozen=True)
+class Converter:
+    program: Program
+    custom_types: Mapping[str, TensorType] = field(default_factory=dict)
+    """The declared result of each custom op, by node name."""
+    observer: Callable[[str, Sequence[Outcome], Results], None] | None = None
+    depth: int = 0
+
+    def supports(self, operation: Operation) -> bool:
+        tables = (RULES, CONTROL_FLOW, _SWITCHES, _MERGES, _REFUSALS, self.program.functions)
+        return any(operation.kind in t for t in tables) or operation.name in self.custom_types
+
+    def run(self, b: Builder, region: Region, arguments: Sequence[Outcome]) -> Scope:
+        if len(arguments) != len(region.arguments):
+            raise Error(f"passes {len(arguments)} values to a function of {len(region.arguments)}")
+        scope = Scope(self, b, dict(zip(region.arguments, arguments, strict=True)), region.prefix)
+        for operation in region.schedule():
+            scope.convert(operation)
+        return scope
+
+    def call(self, b: Builder, region: Region, arguments: Sequence[Outcome]) -> list[Outcome]:
+        """Add a function's operations to `b`, and return its results."""
+        if self.depth >= MAX_CALL_DEPTH:
+            raise Error(f"functions are recursive, or nest more than {MAX_CALL_DEPTH} deep")
+        scope = replace(self, depth=self.depth + 1).run(b, region, arguments)
+        effect = scope.failed_effect(region.effects)
+        return [effect or scope.read(tensor) for tensor in region.results]
+
+    def unsupported_within(self, operation: Operation) -> dict[str, str]:
+        """The ops without a rule in an operation and in the functions that it calls."""
+        found: dict[str, str] = {}
+        pending, seen = [operation], set()
+        while pending:
+            if not self.supports(current := pending.pop()):
+                found.setdefault(current.kind, current.name)
+            for name in set(self.program.callees(current)) - seen:
+                seen.add(name)
+                pending += self.program.functions[name].schedule(follow_controls=False)
+        return found
+
+
+class Scope:
+    """The outcome of each tensor in one use of a region."""
+
+    def __init__(
+        self, converter: Converter, b: Builder, fed: Mapping[Tensor, Outcome], prefix: str
+    ) -> None:
+        self._converter, self._b, self._fed, self._prefix = converter, b, fed, prefix
+        self.results: dict[str, Results] = {}
+        self._guards: dict[str | Tensor, Guard] = {}
+
+    def read(self, tensor: Tensor) -> Outcome:
+        if tensor in self._fed:
+            return self._fed[tensor]
+        results = self.results[tensor.node]
+        if isinstance(results, Failure | Dead):
+            return results
+        if tensor.position >= len(results):
+            return Failure(f"there is no tensor '{tensor}': the node has {len(results)} results")
+        return results[tensor.position]
+
+    def failed_effect(self, names: Sequence[str]) -> Failure | None:
+        results = (self.results.get(name) for name in names)
+        return first_failure(r for r in results if isinstance(r, Failure) and r.has_effect)
+
+    def convert(self, operation: Operation) -> None:
+        name = self._prefix + operation.name
+        operands = [self.read(tensor) for tensor in operation.inputs]
+        results: Results
+        try:
+            with self._b.graph.inserting_for(name):
+                results = self._results(operation, operands)
+        except Error as error:
+            results = Failure(f"{operation.kind} {name!r}: {error}")
+        self.results[operation.name] = results
+        if self._converter.observer:
+            self._converter.observer(name, operands, results)
+
+    def _results(self, operation: Operation, operands: list[Outcome]) -> Results:
+        converter, kind = self._converter, operation.kind
+        if kind in _MERGES:
+            return self._merge(operation, operands)
+        if any(x is Dead.DEAD for x in (*operands, *map(self.results.get, operation.controls))):
+            return Dead.DEAD
+        if self._guards:
+            guards = map(self._guard, (*operation.inputs, *operation.controls))
+            self._guards[operation.name] = frozenset().union(*guards)
+        if effect := self.failed_effect(operation.controls):
+            return effect
+        if kind.startswith(_WRITERS) and kind not in RULES:
+            return Failure(f"{operation} changes a variable, which is not supported", {}, True)
+        if kind in _REFUSALS:
+            raise Error(_REFUSALS[kind])
+        if kind in _SWITCHES:
+            return self._switch(operation, operands)
+        if kind in CONTROL_FLOW:
+            return CONTROL_FLOW[kind](converter, self._b, operation, operands)
+        if kind in converter.program.functions:
+            return converter.call(self._b, converter.program.functions[kind], operands)
+
+        missing = None if converter.supports(operation) else Failure("", {kind: operation.name})
+        if failure := first_failure([*operands, missing]):
+            return failure
+        values = [x for x in operands if isinstance(x, Value)]
+        if kind in RULES:
+            return apply_rule(self._b, kind, values, operation.attributes)
+        declared = (converter.custom_types[operation.name],)
+        custom = Custom(kind, plain_attributes(operation.attributes), declared)
+        return self._b.add_many(custom, *values)
+
+    def _guard(self, source: str | Tensor) -> Guard:
+        node = source.node if isinstance(source, Tensor) else source
+        return self._guards.get(source) or self._guards.get(node, frozenset())
+
+    def _switch(self, operation: Operation, operands: list[Outcome]) -> Results:
+        if len(operands) != 2:
+            raise Error(f"takes 2 inputs, not {len(operands)}")
+        data, predicate = operands
+        if not isinstance(predicate, Value):
+            return first_failure(operands) or predicate
+        if predicate.dtype != BOOL or (predicate.type.is_static and predicate.type.size != 1):
+            raise Error(f"a predicate must be one bool, not {predicate.type}")
+        if predicate.constant is not None:
+            return (Dead.DEAD, data) if predicate.constant.item() else (data, Dead.DEAD)
+        for side in (False, True):
+            guard = self._guard(operation.name) | {(predicate, side)}
+            self._guards[Tensor(operation.name, int(side))] = guard
+        return data, data
+
+    def _merge(self, operation: Operation, operands: list[Outcome]) -> Results:
+        """With a run-time predicate both sides have been computed, and one is selected."""
+        if failure := first_failure(operands):
+            return failure
+        live = {at: x for at, x in enumerate(operands) if isinstance(x, Value)}
+        if not live:
+            return Dead.DEAD
+        if len({x.dims for x in live.values() if x.type.is_static}) > 1:
+            raise Error("shapes that depend on data are not supported")
+        guards = {at: self._guard(operation.inputs[at]) for at in live}
+        shared = reduce(and_, guards.values())
+        if shared:
+            self._guards[operation.name] = shared
+        b = self._b
+        last, value = live.popitem()
+        index = b.constant(last, I32)
+        for at, other in reversed(live.items()):
+            own = sorted(guards[at] - shared, key=lambda term: term[0].node.position)
+            terms = [predicate if side else ~predicate for predicate, side in own]
+            taken = b.add(Reshape(()), reduce(and_, terms, b.constant(True)))
+            value, index = b.add(Select(), taken, other, value), b.add(Select(), taken, at, index)
+        return value, index

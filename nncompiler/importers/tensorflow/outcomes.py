@@ -1,0 +1,54 @@
+"""What converting a tensor can give besides a value.
+
+A failure matters only if it reaches an output. So training branches, assertions and unused loop
+variables may hold anything, and one message can list every op that is really missing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TypeAlias
+
+from nncompiler.errors import Error
+from nncompiler.ir import Value
+
+
+class Dead(Enum):
+    """A tensor on the side of a Switch that is never taken."""
+
+    DEAD = "dead"
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str = ""
+    unsupported: Mapping[str, str] = field(default_factory=dict)
+    """The first node of each op that has no rule."""
+    has_effect: bool = False
+    """It changes a variable, so it cannot be skipped even if only a control input leads to it."""
+
+    def error(self) -> Error:
+        if not self.unsupported:
+            return Error(self.message)
+        listed = ", ".join(f"{op} (node {name!r})" for op, name in sorted(self.unsupported.items()))
+        return Error(
+            f"unsupported op{'s' * (len(self.unsupported) > 1)}: {listed}\n"
+            "  cut them off with --input and --output, or add them with --plugin or --custom-ops"
+        )
+
+
+Outcome: TypeAlias = Value | Failure | Dead
+
+
+def first_failure(outcomes: Iterable[object]) -> Failure | None:
+    """The first failure, with the unsupported ops and the effects of the others."""
+    failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+    if len(failures) < 2:
+        return failures[0] if failures else None
+    return Failure(
+        failures[0].message,
+        {op: name for failure in reversed(failures) for op, name in failure.unsupported.items()},
+        any(failure.has_effect for failure in failures),
+    )

@@ -1,0 +1,71 @@
+"""A TensorFlow graph as plain Python values, free of protobuf and JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nncompiler.ir import DType
+
+DATA_TYPES = (
+    *("INVALID", "FLOAT", "DOUBLE", "INT32", "UINT8", "INT16", "INT8", "STRING", "COMPLEX64"),
+    *("INT64", "BOOL", "QINT8", "QUINT8", "QINT32", "BFLOAT16", "QINT16", "QUINT16", "UINT16"),
+    *("COMPLEX128", "HALF", "RESOURCE", "VARIANT", "UINT32", "UINT64"),
+)
+"""TensorFlow's `DataType` enum, in order. A reference type's number is 100 higher."""
+
+_NUMPY_TYPES = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16", "BOOL": "bool"} | {
+    f"{prefix}{sign}INT{bits}": f"{sign.lower()}int{bits}"
+    for prefix in ("", "Q")
+    for sign in ("", "U")
+    for bits in (8, 16, 32, 64)
+}
+
+
+def data_type(code: int | str) -> DType | str:
+    """A `DataType`, given as 1 or "DT_FLOAT", as a dtype; or its name, if the IR has none such."""
+    if isinstance(code, int):
+        code = DATA_TYPES[code % 100] if code % 100 < len(DATA_TYPES) else f"number {code}"
+    name = code.removeprefix("DT_").removesuffix("_REF")
+    return np.dtype(_NUMPY_TYPES[name]) if name in _NUMPY_TYPES else name.lower()
+
+
+@dataclass(frozen=True)
+class NodeDef:
+    """Inputs are spelled as in the file: `node`, `node:1`, `^node`, or `node:output:0`.
+
+    An attribute is a bool, int, float or str; a type, as `data_type` gives it; a shape, as a
+    tuple with None for open dimensions, or None for an unknown rank; a tensor, as an array (of
+    `bytes` objects for strings); a function, as its name; or a tuple of those.
+    """
+
+    name: str
+    op: str
+    inputs: Sequence[str] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FunctionDef:
+    name: str
+    arguments: Sequence[str]
+    results: Sequence[str]
+    """The tensor that each output argument returns, in the signature's order."""
+    nodes: Sequence[NodeDef]
+    effects: Sequence[str] = ()
+    """Nodes that run even if no result needs them: the values of `control_ret`."""
+
+
+@dataclass(frozen=True)
+class GraphDef:
+    nodes: Sequence[NodeDef]
+    functions: Sequence[FunctionDef] = ()
+
+
+@dataclass(frozen=True)
+class SignatureDef:
+    """Tensor names by key, in order. Ports take the tensors' names; the keys are aliases."""
+
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Conversion rules, a module for each family of ops."""
