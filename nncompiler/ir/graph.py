@@ -203,7 +203,7 @@ class Graph:
     def __str__(self) -> str:
         from nncompiler.ir.printer import print_graph
 
-        return print_graph(self)
+        return print_graph(self, elide=True)
 
     def nodes(self) -> list[Node[Op]]:
         """The ops, producers first, in an order that rewrites disturb as little as possible."""
