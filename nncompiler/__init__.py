@@ -9,7 +9,7 @@ from nncompiler import ops
 from nncompiler.api import compile, import_model, load
 from nncompiler.errors import Error
 from nncompiler.ir import Graph
-from nncompiler.pipeline import Pass, Pipeline
+from nncompiler.pipeline import Pass, Pipeline, function_pass, pattern_pass
 from nncompiler.rewriter import Rewriter, apply_patterns, pattern
 from nncompiler.runtime.executable import TensorSpec
 from nncompiler.runtime.model import Model
@@ -24,8 +24,10 @@ __all__ = [
     "TensorSpec",
     "apply_patterns",
     "compile",
+    "function_pass",
     "import_model",
     "load",
     "ops",
     "pattern",
+    "pattern_pass",
 ]

@@ -1,0 +1,1 @@
+"""Finds the first pass or layer at which a model's results go wrong."""
