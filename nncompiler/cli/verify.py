@@ -1,0 +1,73 @@
+"""`nnc verify`: name the first pass or layer at which a model's results go wrong."""
+
+from dataclasses import replace
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from nncompiler.cli.console import say
+from nncompiler.cli.data import DataOptions, shapes_of
+from nncompiler.cli.options import BackendOptions, ModelOptions
+from nncompiler.errors import Error, located
+from nncompiler.files import read_bytes
+from nncompiler.runtime.executable import Signature
+from nncompiler.verify import check_compilation, imported_graph, random_samples
+from nncompiler.verify.compare import Finding
+
+
+class Peer(StrEnum):
+    LITERT = "litert"
+
+
+def verify(
+    model: ModelOptions,
+    data: DataOptions,
+    backend: BackendOptions,
+    against: Annotated[
+        Peer | None, Option(help="Also compare each layer with LiteRT's reference kernels.")
+    ] = None,
+    tolerance: Annotated[
+        float,
+        Option(metavar="RATIO", min=0, help="Float error allowed, over the largest magnitude."),
+    ] = 1e-4,
+    samples: Annotated[
+        int, Option(metavar="N", min=1, help="How many random inputs to try, without -i.")
+    ] = 3,
+    seed: Annotated[int, Option(metavar="N", min=0, help="For the random inputs.")] = 0,
+) -> None:
+    """Compare results; name the first pass or layer that goes wrong."""
+    compiler = backend.compiler(model)
+    specs = compiler.source.inputs()
+    files = data.read(specs) if data.data or data.more_data else []
+    shapes = model.shapes(compiler.source, shapes_of(files, specs) if files else {})
+    asked_for_by_flags = [step.name for step in replace(model, passes="").pipeline().passes]
+    findings: list[Finding] = []
+    with located(model.path):
+        graph = imported_graph(compiler, shapes)
+    given = [data.arrays(files, Signature.of(graph).inputs)] if files else None
+    with located(model.path):
+        inputs = given or random_samples(graph, samples, seed)
+        if against:
+            from nncompiler.verify.litert import check_against_litert
+
+            if model.path.is_dir():
+                raise Error("LiteRT runs only .tflite files")
+            content, options = read_bytes(model.path), model.import_options
+            findings.append(
+                _show(check_against_litert(content, options, shapes, inputs, tolerance))
+            )
+        findings += map(
+            _show, check_compilation(compiler, graph, inputs, tolerance, asked_for_by_flags)
+        )
+    if not all(finding.passed for finding in findings):
+        raise typer.Exit(1)
+
+
+def _show(finding: Finding) -> Finding:
+    summary, *details = finding.text.split("\n")
+    say(f"{finding.check}: {'ok' if finding.passed else 'FAILED'}: {summary}")
+    for line in details:
+        say(f"  {line}")
+    return finding

@@ -1,0 +1,115 @@
+"""Compares a TFLite model with LiteRT's reference kernels, layer by layer."""
+
+from dataclasses import replace
+
+import networkx as nx
+
+from nncompiler.errors import Error
+from nncompiler.importers.source import ImportOptions, InputShapes
+from nncompiler.importers.tflite.reader import ABSENT, ModelFile, Operator, Subgraph
+from nncompiler.importers.tflite.selection import needed_operators, select
+from nncompiler.importers.tflite.source import TFLiteSource
+from nncompiler.ir import Graph, TensorType
+from nncompiler.peers import LiteRT
+from nncompiler.verify.compare import (
+    Finding,
+    Samples,
+    column,
+    difference,
+    on_reference,
+    output_difference,
+    run_all,
+)
+
+DYNAMIC_RANGE_TOLERANCE = 0.05
+"""For one layer whose input LiteRT rounds to 8 bits, where we keep it in float."""
+_WRONG_IN_LITERT = {"LOCAL_RESPONSE_NORMALIZATION"}
+"""Reference kernels that disagree with TensorFlow, and with LiteRT's own default kernels."""
+
+
+def check_against_litert(
+    data: bytes, options: ImportOptions, shapes: InputShapes, samples: Samples, tolerance: float
+) -> Finding:
+    peer = LiteRT(data, reference=True, keep_tensors=True)
+    if options.inputs or options.outputs or options.signature:
+        raise Error("--against litert takes the whole model: no --input, --output or --signature")
+    file = ModelFile(data)
+    main = file.subgraphs[0]
+    layers = {
+        index: operator
+        for operator in needed_operators(file, select(file, options))
+        for index in operator.outputs
+        if main.tensor(index).is_supported
+    }
+    names = tuple(main.names[index] for index in layers)
+    probe = TFLiteSource(data, replace(options, outputs=names or None)).build(shapes)
+    isolated = _isolate(probe, list(layers))
+    expected, tensors = [], []
+    for inputs in samples:
+        expected.append(peer(*inputs))
+        tensors.append([peer.tensor(index) for index in isolated.values()])
+    for (position, index), array in zip(isolated.items(), tensors[0], strict=True):
+        type_ = probe.outputs[position].type
+        if (type_.dtype, type_.shape) != (array.dtype, array.shape):
+            theirs = TensorType(array.dtype, array.shape)
+            return _failure(layers[index], f"is {type_} instead of {theirs}")
+    fed = [[*inputs, *arrays] for inputs, arrays in zip(samples, tensors, strict=True)]
+    results = run_all(on_reference(probe).run, fed)
+
+    excuses = []
+    for at, (position, index) in enumerate(isolated.items()):
+        operator, got, want = layers[index], column(results, position), column(tensors, at)
+        if not (found := difference(got, want, tolerance)):
+            continue
+        layer = f"{operator.name!r} ({operator.kind})"
+        if operator.kind in _WRONG_IN_LITERT:
+            excuses.append(f"{layer}: LiteRT's reference kernel disagrees with TensorFlow")
+        elif _is_dynamic_range(main, operator) and not difference(
+            got, want, DYNAMIC_RANGE_TOLERANCE
+        ):
+            excuses.append(f"{layer} is dynamic-range, so LiteRT rounds its input to 8 bits")
+        else:
+            return _failure(operator, found)
+
+    whole = TFLiteSource(data, options).build(shapes)
+    ours = run_all(on_reference(whole).run, samples)
+    problem = output_difference((p.name for p in whole.output_ports), ours, expected, tolerance)
+    return _conclude(len(isolated), excuses, problem)
+
+
+def _failure(operator: Operator, found: str) -> Finding:
+    layer = f"{operator.name!r} ({operator.kind})"
+    return Finding("litert", False, f"the first layer that differs is {layer}\nit {found}")
+
+
+def _conclude(count: int, excuses: list[str], problem: str | None) -> Finding:
+    if excuses:
+        summary = f"{count - len(excuses)} of {count} layers match; the rest differ as expected"
+        lines = [summary, f"the first: {excuses[0]}", problem or "the outputs match"]
+        return Finding("litert", True, "\n".join(lines))
+    if problem:
+        summary = "every layer matches on its own, but their rounding builds up"
+        return Finding("litert", False, f"{summary}\n{problem}")
+    return Finding("litert", True, f"the outputs and all {count} layers match")
+
+
+def _isolate(probe: Graph, indices: list[int]) -> dict[int, int]:
+    """Give each layer LiteRT's operands, as further inputs, so that it inherits no error.
+
+    Returns the tensor index of each new input, by the position of the output that it stands for.
+    """
+    sources = {value.node for value in probe.inputs}
+    computed = {node for layer in nx.bfs_layers(probe.dataflow, sources) for node in layer}
+    isolated, seen = {}, set(probe.inputs)
+    for position, (value, index) in enumerate(zip(probe.outputs, indices, strict=False)):
+        # Weights stay constants, and a layer that does nothing has no value of its own.
+        if value.node in computed and value not in seen:
+            seen.add(value)
+            probe.replace_uses(value, probe.add_input(value.type), keep=[probe.terminator])
+            isolated[position] = index
+    return isolated
+
+
+def _is_dynamic_range(subgraph: Subgraph, operator: Operator) -> bool:
+    types = [subgraph.tensor(index).type for index in operator.inputs if index != ABSENT]
+    return any(t.dtype.kind == "f" for t in types) and any(t.quantization for t in types)
