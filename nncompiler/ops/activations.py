@@ -1,0 +1,86 @@
+"""Activation functions. The ReLU family is the primitive `Clamp`."""
+
+import math
+
+from nncompiler.ir import Builder, Composite, Value
+from nncompiler.ops.elementwise import Abs, Clamp, Erf, Exp, Log, Sigmoid
+from nncompiler.ops.reduction import Reduce
+from nncompiler.ops.shorthand import select
+
+
+class HardSwish(Composite):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return x * b.add(Clamp(0, 1), x * (1 / 6) + 0.5)
+
+
+class LeakyRelu(Composite):
+    alpha: float
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return select(x < 0, x * float(self.alpha), x)
+
+
+class Prelu(Composite):
+    def decompose(self, b: Builder, x: Value, alpha: Value) -> Value:
+        return select(x < 0, x * alpha, x)
+
+
+class Elu(Composite):
+    alpha: float = 1.0
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return select(x < 0, (b.add(Exp(), x) - 1) * float(self.alpha), x)
+
+
+class Selu(Composite):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return b.add(Elu(1.6732632423543772), x) * 1.0507009873554805
+
+
+class Gelu(Composite):
+    approximate: bool = False
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        if not self.approximate:
+            return x * (b.add(Erf(), x * math.sqrt(0.5)) * 0.5 + 0.5)
+        # (1 + tanh(u)) / 2 is sigmoid(2u).
+        slope = 2 * math.sqrt(2 / math.pi)
+        return x * b.add(Sigmoid(), x * (x * x * (0.044715 * slope) + slope))
+
+
+class Softplus(Composite):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        small = b.add(Exp(), -b.add(Abs(), x))
+        rounded = small + 1
+        # Restores what adding 1 rounded away, which is the whole result for very negative x.
+        lost = (small - (rounded - 1)) / rounded
+        return b.add(Clamp(0), x) + (b.add(Log(), rounded) + lost)
+
+
+class Softsign(Composite):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return x / (b.add(Abs(), x) + 1)
+
+
+class Swish(Composite):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return x * b.add(Sigmoid(), x)
+
+
+class Softmax(Composite):
+    axis: int = -1
+    beta: float = 1.0
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        shifted = x - b.add(Reduce("max", (self.axis,), keep_dims=True), x)
+        powers = b.add(Exp(), shifted if self.beta == 1 else shifted * float(self.beta))
+        return powers * (1 / b.add(Reduce("sum", (self.axis,), keep_dims=True), powers))
+
+
+class LogSoftmax(Composite):
+    axis: int = -1
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        shifted = x - b.add(Reduce("max", (self.axis,), keep_dims=True), x)
+        total = b.add(Reduce("sum", (self.axis,), keep_dims=True), b.add(Exp(), shifted))
+        return shifted - b.add(Log(), total)

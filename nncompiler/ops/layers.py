@@ -1,0 +1,113 @@
+"""Layers that are a matrix multiplication, convolution or pooling in other clothes."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+
+import numpy as np
+
+from nncompiler.errors import Error
+from nncompiler.ir import Array, Builder, Composite, TensorType, Value
+from nncompiler.ir.types import I32
+from nncompiler.ops.contraction import Conv, MatMul
+from nncompiler.ops.movement import Gather
+from nncompiler.ops.shorthand import cast, extent, open_sizes, pad_axis, reshape, transpose
+from nncompiler.ops.window import Pool, Windowed
+
+
+class AveragePool(Windowed, Composite):
+    """Padding is left out of the count. The mean of integers rounds toward zero."""
+
+    window: tuple[int, ...]
+
+    def counts(self, image: Sequence[int]) -> Array:
+        """The real elements in each window: a scalar if all agree, else [rows, columns, 1]."""
+        ones = np.ones((1, *image, 1), I32)
+        counts = self.windows(ones, self.window, 0).sum((4, 5), I32)[0]
+        distinct = np.unique(counts)
+        return np.asarray(distinct[0] if len(distinct) == 1 else counts)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        pool = Pool(
+            "sum", self.window, strides=self.strides, dilations=self.dilations, padding=self.padding
+        )
+        sums = b.add(pool, x)
+        counts = np.maximum(self.counts((extent(x, 1), extent(x, 2))), 1)
+        if x.dtype.kind == "f":
+            return sums * (1 / counts).astype(x.dtype)
+        return cast(sums / counts.astype(sums.dtype), x.dtype)
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0].with_shape((None,) * 4)
+
+
+class Dense(Composite):
+    """`x @ weights + bias`. Without `keep_dims`, `x` is first flattened to rows of that length."""
+
+    keep_dims: bool = True
+    zero_point: int = 0
+
+    def decompose(self, b: Builder, x: Value, weights: Value, *bias: Value) -> Value:
+        if weights.rank != 2:
+            raise Error(f"weights must be a matrix, but are {weights.type}")
+        product = MatMul(self.zero_point)
+        if self.keep_dims and x.rank > 1:
+            return b.add(product, x, weights, *bias)
+        result = b.add(product, reshape(x, (None, extent(weights, 0))), weights, *bias)
+        return reshape(result, weights.dims[1:]) if self.keep_dims else result
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        shape = open_sizes(types[0]).declared_shape if self.keep_dims else (None, None)
+        return MatMul().open_result(*types).with_shape(shape)
+
+
+def _swap_last_axes(x: Value) -> Value:
+    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+class BatchMatMul(Composite, name="batch_matmul"):
+    transpose_a: bool = False
+    transpose_b: bool = False
+    zero_point: int = 0
+
+    def decompose(self, b: Builder, left: Value, right: Value, *bias: Value) -> Value:
+        left = _swap_last_axes(left) if self.transpose_a else left
+        right = _swap_last_axes(right) if self.transpose_b else right
+        return b.add(MatMul(self.zero_point), left, right, *bias)
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return MatMul().open_result(*types)
+
+
+class Conv3D(Windowed, Composite):
+    """NDHWC input; weights are [depth, height, width, input channels per group, outputs]."""
+
+    _: KW_ONLY
+    strides: tuple[int, ...] = (1, 1, 1)
+    dilations: tuple[int, ...] = (1, 1, 1)
+    zero_point: int = 0
+
+    def decompose(self, b: Builder, x: Value, weights: Value, *bias: Value) -> Value:
+        if x.rank != 5 or weights.rank != 5 or not weights.type.size or x.dims[4] % weights.dims[3]:
+            raise Error(f"weights {weights.type} do not fit the NDHWC input {x.type}")
+        (batch, *volume, channels), (*window, group, outputs) = x.dims, weights.dims
+        frames, pads = self.output_image(tuple(volume), window)[0] or 0, self.pads(volume, window)
+        # The frames under one window become the channels of one image.
+        starts = np.arange(frames, dtype=I32)[:, None] * self.strides[0]
+        taps = np.arange(window[0], dtype=I32) * self.dilations[0]
+        x = b.add(Gather(1), pad_axis(x, 1, *pads[0], self.zero_point), starts + taps)
+        x = reshape(x, (batch * frames, window[0], *volume[1:], channels // group, group))
+        x = transpose(x, (0, 2, 3, 4, 1, 5))
+        x = reshape(x, (batch * frames, *volume[1:], window[0] * channels))
+        weights = transpose(weights, (1, 2, 0, 3, 4))
+        weights = reshape(weights, (*window[1:], window[0] * group, outputs))
+        conv = Conv(
+            self.zero_point,
+            strides=self.strides[1:],
+            dilations=self.dilations[1:],
+            padding=pads[1:],
+        )
+        result = b.add(conv, x, weights, *bias)
+        return reshape(result, (batch, frames, *result.dims[1:]))
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return Conv().open_result(*types).with_shape((None,) * 5)

@@ -1,0 +1,249 @@
+"""Composites that rearrange elements in a way that their attributes fix."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncompiler.errors import Error
+from nncompiler.ir import Builder, Composite, TensorType, Value
+from nncompiler.ir.types import I32, normalize_axis
+from nncompiler.ops.movement import Gather, Pad
+from nncompiler.ops.shorthand import (
+    broadcast,
+    concat,
+    extent,
+    open_sizes,
+    reshape,
+    take_range,
+    take_ranges,
+    transpose,
+)
+from nncompiler.ops.window import Pads
+
+
+class Rearrangement(Composite, abstract=True):
+    """`open_result` also types a late-bound op, so it must not trust sizes or axes."""
+
+    accepts_quantized = True
+
+    def open_result(self, *types: TensorType) -> TensorType | Sequence[TensorType]:
+        return open_sizes(types[0])
+
+
+class Squeeze(Rearrangement):
+    """Without `axes`, drops every axis of size 1."""
+
+    axes: tuple[int, ...] = ()
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        axes = {normalize_axis(axis, x.rank) for axis in self.axes}
+        axes = axes or {axis for axis, size in enumerate(x.dims) if size == 1}
+        if any(extent(x, axis) != 1 for axis in axes):
+            raise Error(f"cannot drop axes {list(self.axes)} of {x.type}: their size is not 1")
+        return reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0].with_shape(None)
+
+
+class ExpandDims(Rearrangement):
+    axis: int
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        axis = normalize_axis(self.axis, x.rank + 1)
+        return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return open_sizes(types[0], 1)
+
+
+class Stack(Rearrangement):
+    axis: int
+
+    def decompose(self, b: Builder, *parts: Value) -> Value:
+        return concat([ExpandDims(self.axis).decompose(b, part) for part in parts], self.axis)
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return open_sizes(types[0], 1)
+
+
+class Unstack(Rearrangement):
+    count: int
+    axis: int
+
+    def decompose(self, b: Builder, x: Value) -> list[Value]:
+        if extent(x, self.axis) != self.count:
+            raise Error(f"axis {self.axis} of {x.type} does not have {self.count} elements")
+        parts = Split(self.count, self.axis).decompose(b, x)
+        return [Squeeze((self.axis,)).decompose(b, part) for part in parts]
+
+    def open_result(self, *types: TensorType) -> list[TensorType]:
+        return [open_sizes(types[0], -1)] * self.count
+
+
+class Split(Rearrangement):
+    """Equal parts, or parts of the given `sizes`, of which one may be -1: whatever is left."""
+
+    count: int
+    axis: int
+    sizes: tuple[int, ...] = ()
+
+    def decompose(self, b: Builder, x: Value) -> list[Value]:
+        whole = extent(x, self.axis)
+        rest = whole - sum(size for size in self.sizes if size != -1)
+        sizes = [rest if size == -1 else size for size in self.sizes]
+        sizes = sizes or [whole // self.count for _ in range(self.count)]
+        if not 0 < len(sizes) == self.count or sum(sizes) != whole or min(sizes) < 0:
+            parts = f"sizes {list(self.sizes)}" if self.sizes else f"{self.count} equal parts"
+            raise Error(f"cannot split axis {self.axis} of {x.type} into {parts}")
+        ends = zip(itertools.accumulate(sizes), sizes, strict=True)
+        return [take_range(x, self.axis, end - size, size) for end, size in ends]
+
+    def open_result(self, *types: TensorType) -> list[TensorType]:
+        return [open_sizes(types[0])] * self.count
+
+
+def _interleave(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [item for pair in zip(first, second, strict=True) for item in pair]
+
+
+class Tile(Rearrangement):
+    multiples: tuple[int, ...]
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        if len(self.multiples) != x.rank:
+            raise Error(f"needs one multiple for each axis of {x.type}")
+        spread = reshape(x, _interleave([1] * x.rank, x.dims))
+        copies = broadcast(spread, _interleave(self.multiples, x.dims))
+        return reshape(copies, (n * size for n, size in zip(self.multiples, x.dims, strict=True)))
+
+
+class Reverse(Rearrangement):
+    axes: tuple[int, ...]
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        axes = {normalize_axis(axis, x.rank) for axis in self.axes}
+        steps = [-1 if axis in axes else 1 for axis in range(x.rank)]
+        return take_ranges(x, [range(n)[::step] for n, step in zip(x.dims, steps, strict=True)])
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0]
+
+
+class MirrorPad(Rearrangement):
+    """Pads with the mirror image, which repeats the border element if `symmetric`."""
+
+    pads: Pads
+    symmetric: bool = False
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        Pad(self.pads).infer(x.type)
+        for axis, pair in enumerate(self.pads):
+            if not any(pair):
+                continue
+            if max(pair) >= extent(x, axis) + self.symmetric:
+                raise Error(f"axis {axis} of {x.type} is too short to mirror {max(pair)} elements")
+            positions = np.arange(extent(x, axis), dtype=I32)
+            mirrored = np.pad(positions, pair, "symmetric" if self.symmetric else "reflect")
+            x = b.add(Gather(axis), x, mirrored)
+        return x
+
+
+class PadWith(Rearrangement):
+    """`Pad` with the value as an operand."""
+
+    pads: Pads
+
+    def decompose(self, b: Builder, x: Value, value: Value) -> Value:
+        value = reshape(value, ())
+        if value.constant is not None:
+            return b.add(Pad(self.pads, value.constant.item()), x)
+        Pad(self.pads).infer(x.type)
+        for axis, pair in enumerate(self.pads):
+            before, after = (
+                [broadcast(value, (*x.dims[:axis], size, *x.dims[axis + 1 :]))] if size else []
+                for size in pair
+            )
+            x = concat([*before, x, *after], axis)
+        return x
+
+
+def _blocks(size: int, block: int) -> int:
+    if block < 1 or size % block:
+        raise Error(f"size {size} does not divide into blocks of {block}")
+    return size // block
+
+
+def _image_sizes(x: Value) -> tuple[int | None, int, int, int]:
+    if x.rank != 4:
+        raise Error(f"takes an NHWC image, not {x.type}")
+    return x.shape[0], extent(x, 1), extent(x, 2), extent(x, 3)
+
+
+class SpaceToDepth(Rearrangement):
+    block: int
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        (batch, height, width, channels), n = _image_sizes(x), self.block
+        rows, columns = _blocks(height, n), _blocks(width, n)
+        tiles = transpose(reshape(x, (batch, rows, n, columns, n * channels)), (0, 1, 3, 2, 4))
+        return reshape(tiles, (batch, rows, columns, n * n * channels))
+
+
+class DepthToSpace(Rearrangement):
+    block: int
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        (batch, height, width, depth), n = _image_sizes(x), self.block
+        channels = _blocks(_blocks(depth, n), n)
+        tiles = transpose(reshape(x, (batch, height, width, n, n * channels)), (0, 1, 3, 2, 4))
+        return reshape(tiles, (batch, height * n, width * n, channels))
+
+
+def _spatial_rank(x: Value, block: Sequence[int], margins: Pads) -> int:
+    if not len(margins) == len(block) < x.rank or any(np.shape(p) != (2,) for p in margins):
+        raise Error(f"needs a block size and two margins for each spatial axis of {x.type}")
+    if min(block, default=1) < 1 or min(map(min, margins), default=0) < 0:
+        raise Error("block sizes must be positive, and margins not negative")
+    return len(block)
+
+
+class SpaceToBatch(Rearrangement):
+    """Pads the axes after the batch with zeros, and makes each place in a block its own image."""
+
+    block: tuple[int, ...]
+    pads: Pads
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        n = _spatial_rank(x, self.block, self.pads)
+        batch, inner = x.dims[0], x.dims[n + 1 :]
+        zero = x.type.quantization.zero_point if x.type.quantization else 0
+        x = b.add(Pad(((0, 0), *self.pads, *[(0, 0)] * len(inner)), zero), x)
+        image = list(map(_blocks, x.dims[1:], self.block))
+        x = reshape(x, (batch, *_interleave(image, self.block), math.prod(inner)))
+        x = transpose(x, (*range(2, 2 * n + 1, 2), 0, *range(1, 2 * n + 2, 2)))
+        return reshape(x, (batch * math.prod(self.block), *image, *inner))
+
+
+class BatchToSpace(Rearrangement):
+    """Undoes `SpaceToBatch`."""
+
+    block: tuple[int, ...]
+    crops: Pads
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        n = _spatial_rank(x, self.block, self.crops)
+        batch = _blocks(x.dims[0], math.prod(self.block))
+        image, inner = x.dims[1 : n + 1], x.dims[n + 1 :]
+        x = reshape(x, (*self.block, batch, *image, math.prod(inner)))
+        x = transpose(x, (n, *_interleave(range(n + 1, 2 * n + 1), range(n)), 2 * n + 1))
+        whole = [size * block for size, block in zip(image, self.block, strict=True)]
+        kept = [
+            range(crop[0], size - crop[1]) for size, crop in zip(whole, self.crops, strict=True)
+        ]
+        if any(span.start > span.stop for span in kept):
+            raise Error(f"cannot crop {list(self.crops)} from an image of size {whole}")
+        x = reshape(x, (batch, *whole, *inner))
+        return take_ranges(x, [range(batch), *kept, *map(range, inner)])

@@ -1,0 +1,63 @@
+"""Image resizing, one axis at a time, from positions worked out at compile time."""
+
+from typing import Literal
+
+import numpy as np
+
+from nncompiler.errors import Error
+from nncompiler.ir import Array, Builder, Composite, TensorType, Value
+from nncompiler.ir.types import F32, I32
+from nncompiler.ops.integer import round_half_away
+from nncompiler.ops.movement import Gather
+from nncompiler.ops.shorthand import along, cast, extent
+
+
+class Resize(Composite):
+    """Resizes NHWC images. Bilinear resizing of integers gives float32."""
+
+    accepts_quantized = True
+    method: Literal["bilinear", "nearest"]
+    size: tuple[int, ...]
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        if x.rank != 4 or len(self.size) != 2 or min(*self.size, extent(x, 1), extent(x, 2)) < 1:
+            raise Error(f"cannot resize {x.type} to {list(self.size)}")
+        if self.method == "bilinear" and x.dtype.kind != "f":
+            x = cast(x, F32)
+        resize_axis = self._nearest if self.method == "nearest" else self._bilinear
+        for axis in (2, 1):
+            if extent(x, axis) != self.size[axis - 1] or self._shifts_pixels:
+                x = resize_axis(b, x, axis)
+        return x
+
+    @property
+    def _shifts_pixels(self) -> bool:
+        """With both flags, nearest rounds a pixel's centre up into its neighbour."""
+        return self.align_corners and self.half_pixel_centers
+
+    def _positions(self, x: Value, axis: int) -> Array:
+        """In float32, whose rounding decides which pixel is nearest."""
+        old, new = extent(x, axis), self.size[axis - 1]
+        ends = int(self.align_corners and new > 1)
+        scale = np.float32(old - ends) / np.float32(new - ends)
+        return (np.arange(new, dtype=F32) + (0.5 if self.half_pixel_centers else 0)) * scale
+
+    def _nearest(self, b: Builder, x: Value, axis: int) -> Value:
+        positions = self._positions(x, axis)
+        return _pixels(b, x, axis, round_half_away(positions) if self.align_corners else positions)
+
+    def _bilinear(self, b: Builder, x: Value, axis: int) -> Value:
+        positions = self._positions(x, axis) - (0.5 if self.half_pixel_centers else 0)
+        fractions = (positions - np.floor(positions)).astype(x.dtype)
+        low, high = (_pixels(b, x, axis, nearby(positions)) for nearby in (np.floor, np.ceil))
+        return low + (high - low) * fractions.reshape(along(axis, 4, len(fractions)))
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        keeps_type = self.method == "nearest" or types[0].dtype.kind == "f"
+        return (types[0] if keeps_type else types[0].with_dtype(F32)).with_shape((None,) * 4)
+
+
+def _pixels(b: Builder, x: Value, axis: int, positions: Array) -> Value:
+    return b.add(Gather(axis), x, np.clip(positions, 0, extent(x, axis) - 1).astype(I32))

@@ -1,0 +1,152 @@
+"""Means, extremes and normalizations along axes."""
+
+import functools
+import math
+import operator
+
+import numpy as np
+
+from nncompiler.errors import Error
+from nncompiler.ir import Builder, Composite, DType, TensorType, Value
+from nncompiler.ir.types import I32, I64, normalize_axis
+from nncompiler.ops.arithmetic import Rsqrt
+from nncompiler.ops.elementwise import Clamp, Equal, NotEqual, Pow, Sqrt
+from nncompiler.ops.indexing import BatchGather
+from nncompiler.ops.layout import Reverse
+from nncompiler.ops.reduction import ArgSort, Reduce, ReduceKind, Scan
+from nncompiler.ops.shorthand import (
+    along,
+    cast,
+    extent,
+    open_sizes,
+    pad_axis,
+    reshape,
+    select,
+    take_range,
+)
+
+
+class Mean(Composite):
+    """The mean of integers rounds toward zero."""
+
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        total = Reduce("sum", self.axes, self.keep_dims)
+        count = math.prod(extent(x, axis) for axis in total.reduced_axes(x.rank))
+        wide = x if x.dtype.kind == "f" or x.dtype.itemsize == 8 else cast(x, I64)
+        return cast(b.add(total, wide) / count, x.dtype)
+
+
+class ArgExtreme(Composite, abstract=True):
+    """The first position of the extreme; as in NumPy, NaN counts as one."""
+
+    axis: int
+    dtype: DType = I32
+
+    def position(self, b: Builder, kind: ReduceKind, x: Value) -> Value:
+        if not (size := extent(x, self.axis)):
+            raise Error(f"axis {self.axis} of {x.type} is empty")
+        found = b.add(Equal(), x, b.add(Reduce(kind, (self.axis,), keep_dims=True), x))
+        if x.dtype.kind == "f":
+            found |= b.add(NotEqual(), x, x)
+        positions = np.arange(size, dtype=I32).reshape(along(self.axis, x.rank, size))
+        return cast(b.add(Reduce("min", (self.axis,)), select(found, positions, size)), self.dtype)
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return open_sizes(types[0], -1).with_dtype(self.dtype)
+
+
+class ArgMax(ArgExtreme):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return self.position(b, "max", x)
+
+
+class ArgMin(ArgExtreme):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return self.position(b, "min", x)
+
+
+class CumSum(Composite, name="cumsum"):
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        axis = normalize_axis(self.axis, x.rank)
+        if self.reverse:
+            x = b.add(Reverse((axis,)), x)
+        if self.exclusive:
+            x = take_range(pad_axis(x, axis, 1, 0), axis, 0, extent(x, axis))
+        sums = b.add(Scan("sum", axis), x)
+        return b.add(Reverse((axis,)), sums) if self.reverse else sums
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0]
+
+
+class TopK(Composite):
+    """The `k` largest along the last axis, and their positions. Ties keep their order."""
+
+    k: int
+
+    def decompose(self, b: Builder, x: Value) -> tuple[Value, Value]:
+        if not 0 <= self.k <= extent(x, -1):
+            raise Error(f"cannot take the {self.k} largest of {x.type}")
+        positions = take_range(b.add(ArgSort(), x), -1, 0, self.k)
+        return b.add(BatchGather(-1, x.rank - 1), x, positions), positions
+
+    def open_result(self, *types: TensorType) -> tuple[TensorType, TensorType]:
+        return open_sizes(types[0]), open_sizes(types[0]).with_dtype(I32)
+
+
+class L2Normalize(Composite, name="l2_normalize"):
+    """`x / sqrt(max(sum(x * x), epsilon))`."""
+
+    axis: int = -1
+    epsilon: float = 1e-12
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        total = b.add(Reduce("sum", (self.axis,), keep_dims=True), x * x)
+        return x * b.add(Rsqrt(), b.add(Clamp(self.epsilon), total))
+
+
+class LocalResponseNorm(Composite):
+    """`x / (bias + alpha * s) ** beta`, where `s` sums the squares within `radius` channels."""
+
+    radius: int
+    bias: float
+    alpha: float
+    beta: float
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        channels = extent(x, -1)
+        radius = min(self.radius, channels)
+        squares = pad_axis(x * x, -1, radius, radius)
+        shifted = (take_range(squares, -1, start, channels) for start in range(2 * radius + 1))
+        total = functools.reduce(operator.add, shifted)
+        return x * b.add(Pow(), total * float(self.alpha) + float(self.bias), -float(self.beta))
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0]
+
+
+class BatchNorm(Composite):
+    """Vector operands run along `axis`; others broadcast as they are."""
+
+    epsilon: float
+    axis: int = -1
+
+    def decompose(
+        self, b: Builder, x: Value, scale: Value, offset: Value, mean: Value, variance: Value
+    ) -> Value:
+        scale, offset, mean, variance = (
+            reshape(value, along(self.axis, x.rank, value.type.size)) if value.rank == 1 else value
+            for value in (scale, offset, mean, variance)
+        )
+        factor = scale / b.add(Sqrt(), variance + float(self.epsilon))
+        return x * factor + (offset - mean * factor)
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0]
