@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from nncompiler.errors import Error, located, unknown_name
-from nncompiler.files import PathLike
+from nncompiler.files import PathLike, read_bytes
 from nncompiler.importers.graph_source import GraphSource
 from nncompiler.importers.source import ImportOptions, Source
 from nncompiler.ir import Graph
@@ -40,6 +40,8 @@ def detect_format(path: Path) -> str:
             if (path / name).exists():
                 return format_
         raise Error("this folder holds neither saved_model.pb nor model.json")
+    if path.suffix.lower() == ".json" and _is_flatc_dump(read_bytes(path)):
+        return "tflite"
     if found := _FORMAT_OF_NAME.get(path.name) or _FORMAT_OF_SUFFIX.get(path.suffix.lower()):
         return found
     if path.suffix == ".nnc":
@@ -48,6 +50,12 @@ def detect_format(path: Path) -> str:
         f"cannot tell the format: the name ends in none of {', '.join(_FORMAT_OF_SUFFIX)}"
         f"\n  give it with --format {'|'.join(FORMATS)}"
     )
+
+
+def _is_flatc_dump(text: bytes) -> bool:
+    """Told by its keys, without parsing a file that its importer will parse again."""
+    text = text.replace(b"\0", b"")  # UTF-16, as PowerShell writes it.
+    return b'"subgraphs"' in text and b'"modelTopology"' not in text
 
 
 def open_model(model: PathLike | Graph, format_: str | None, options: ImportOptions) -> Source:

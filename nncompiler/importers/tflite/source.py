@@ -1,0 +1,62 @@
+"""A TFLite file as a model source."""
+
+from collections.abc import Iterable, Sequence
+
+from nncompiler.errors import Error
+from nncompiler.importers.source import Description, ImportOptions, InputShapes, Source
+from nncompiler.importers.tflite.converter import Converter
+from nncompiler.importers.tflite.description import describe
+from nncompiler.importers.tflite.reader import ModelFile
+from nncompiler.importers.tflite.selection import check_supported, needed_operators, select
+from nncompiler.importers.tflite.variables import Variables
+from nncompiler.ir import Graph
+from nncompiler.runtime.executable import TensorSpec
+
+
+class TFLiteSource(Source):
+    def __init__(self, data: bytes, options: ImportOptions) -> None:
+        if options.info or options.custom_ops:
+            raise Error("--info and --custom-ops are for GraphDef models")
+        self._file, self._options = ModelFile(data), options
+        self._selection = selection = select(self._file, options)
+        self._inputs = {name: selection.subgraph.tensor(at) for name, at in selection.inputs}
+
+    def inputs(self) -> Sequence[TensorSpec]:
+        return [tensor.spec(name) for name, tensor in self._inputs.items()]
+
+    def default_shapes(self) -> InputShapes:
+        inputs = self._inputs.items()
+        return {name: tensor.shape for name, tensor in inputs if None in tensor.open_shape}
+
+    def tensor_indices(self) -> dict[str, int]:
+        """LiteRT's index for each name that `outputs=` takes, and that a node has as its source."""
+        return {name: index for index, name in enumerate(self._selection.subgraph.names)}
+
+    def build(self, shapes: InputShapes) -> Graph:
+        if self._file.is_dump:
+            raise Error(
+                "a flatc JSON dump cannot be compiled, because its floats are rounded\n"
+                "  give the .tflite file that it was made from"
+            )
+        selection, graph = self._selection, Graph()
+        operators = needed_operators(self._file, selection)
+        check_supported(self._file, selection.subgraph, operators)
+        variables = Variables(graph)
+        converter = Converter(self._file, selection.subgraph, self._options, variables, graph)
+        inputs = [
+            graph.add_input(tensor.type.with_shape(shapes.get(name, tensor.shape)), name)
+            for name, tensor in self._inputs.items()
+        ]
+        converter.bind([index for _, index in selection.inputs], inputs)
+        converter.convert(operators)
+        for name, index in selection.outputs:
+            graph.add_output(converter.value(index), name)
+        variables.keep_as_state()
+        graph.erase_unused()
+        return graph
+
+    def describe(self) -> Description:
+        return describe(self._file, self._selection)
+
+    def contents(self) -> Iterable[bytes]:
+        return [self._file.data]
