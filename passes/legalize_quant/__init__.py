@@ -1,0 +1,89 @@
+"""Turns quantized ops into integer arithmetic. Importing a family's module adds its rules."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from nncompiler import Graph, Pass, ops
+from nncompiler.errors import located
+from nncompiler.ir import Builder, Node, Op, TensorType, Value
+from nncompiler.ir.graph import Port
+from nncompiler.ir.op import Constant, as_tuple
+from nncompiler.ops.relabel import Relabel
+
+from ..decompose import Decompose
+from . import arithmetic, contraction, reduction, softmax  # noqa: F401
+from .conversion import through_float
+from .rules import RULES, Site, Stored
+
+
+class LegalizeQuant(Pass):
+    """Replace quantized ops with integer arithmetic that matches a runtime bit for bit."""
+
+    match: Literal["litert", "tflite-micro"] = "litert"
+
+    def run(self, graph: Graph) -> int:
+        # A composite that moves quantized values needs their types, to pad with the zero point.
+        rewrites = Decompose().run(graph)
+        return rewrites + sum(self._legalize(nested) for nested in list(graph.walk()))
+
+    def _legalize(self, graph: Graph) -> int:
+        nodes = graph.nodes()
+        pending = [
+            (node, [value.type for value in node.inputs])
+            for node in nodes
+            if isinstance(node.op, ops.Quantized) or _is_quantized_op(node.op)
+        ]
+        _strip_quantization(graph, nodes)
+        with graph.journal() as touched:
+            for node, types in pending:
+                if node in graph:
+                    with graph.inserting_for(node), located(node):
+                        graph.replace(node, self._integer_results(node, types))
+            if pending:
+                Decompose().run(graph)
+        graph.erase_unused(touched)
+        changed = set(touched) - {graph.terminator}
+        _fold_constants(graph, [node for node in graph.nodes() if node in changed])
+        return len(pending)
+
+    def _integer_results(self, node: Node[Op], types: Sequence[TensorType]) -> Sequence[Value]:
+        site = Site.of(node.op, Builder(node.graph), micro=self.match == "tflite-micro")
+        pairs = zip(node.inputs, types, strict=True)
+        operands = [Stored(value, type_.quantization) for value, type_ in pairs]
+        rule = RULES.get(type(site.op))
+        results = rule(site, *operands) if rule else None
+        return as_tuple(through_float(site, *operands) if results is None else results)
+
+
+def _is_quantized_op(op: Op) -> bool:
+    """Whether an op that is not wrapped in `Quantized` has no meaning but that of its rule."""
+    return type(op) in RULES and (isinstance(op, Relabel) or not hasattr(op, "evaluate"))
+
+
+def _fold_constants(graph: Graph, nodes: Sequence[Node[Op]]) -> None:
+    """Weights that a decomposition rearranges must reach the backend as constants."""
+    builder = Builder(graph)
+    for node in nodes:
+        types = [value.type for value in node.outputs]
+        sizes = [value.constant.size for value in node.inputs if value.constant is not None]
+        if node in graph and sizes and all(t.is_static and t.size <= sum(sizes) for t in types):
+            with graph.inserting_for(node):
+                if folded := builder.fold(node.op, node.inputs, types):
+                    graph.replace(node, folded)
+
+
+def _strip_quantization(graph: Graph, nodes: Sequence[Node[Op]]) -> None:
+    graph.input_ports = _remember(graph.input_ports, graph.inputs)
+    graph.output_ports = _remember(graph.output_ports, graph.outputs)
+    for value in [*graph.inputs, *(value for node in nodes for value in node.outputs)]:
+        if value.type.quantization:
+            value.type = value.type.with_dtype(value.dtype)
+            if value.constant is not None:
+                value.node.op = Constant(value.constant)
+
+
+def _remember(ports: Sequence[Port], values: Sequence[Value]) -> list[Port]:
+    return [
+        Port(port.name, value.type.quantization or port.quantization)
+        for port, value in zip(ports, values, strict=True)
+    ]

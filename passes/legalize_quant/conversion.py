@@ -1,0 +1,76 @@
+"""To and from floats, and from one quantization to another."""
+
+from typing import Any
+
+import numpy as np
+
+from nncompiler import ops
+from nncompiler.ir import Builder, Value
+from nncompiler.ir.types import F32, F64, I32, I64, dtype_range
+from nncompiler.ops.relabel import Relabel
+from nncompiler.ops.shorthand import apply, cast, select
+
+from .rules import Site, Stored, along_axis, legalizes
+
+JUST_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+"""Adding this and truncating rounds ties away from zero. Adding 0.5 would round it up, too."""
+
+
+def round_to_int(x: Value) -> Value:
+    """The nearest int32 to a float32, ties away from zero."""
+    return cast(x + select(x < 0, -JUST_UNDER_HALF, JUST_UNDER_HALF), I32)
+
+
+def dequantize(x: Stored) -> Value:
+    # A product of two float32 numbers rounds the same in either precision; wider integers do not.
+    exact = F32 if x.dtype.itemsize < 4 else F64
+    scale = along_axis(x.encoding.scales, x.encoding.axis, x.value).astype(exact)
+    zero_point = along_axis(x.encoding.zero_points, x.encoding.axis, x.value).astype(exact)
+    if x.value.constant is not None:
+        real = (x.value.constant.astype(exact) - zero_point) * scale
+        return Builder(x.value.node.graph).constant(real, F32)
+    return cast((cast(x.value, exact) - zero_point) * scale, F32)
+
+
+def quantize(site: Site[Any], x: Value) -> Value:
+    x, axis = cast(x, F32), site.encoding.axis
+    if np.isfinite([site.low, site.high]).any():
+        x = apply(ops.Clamp(site.low, site.high), x)
+    steps = round_to_int(x / along_axis(site.encoding.scales, axis, x).astype(F32))
+    zero_point = along_axis(site.encoding.zero_points, axis, x)
+    if site.dtype.itemsize < 4:
+        # Keeps the sum below from wrapping around.
+        steps = apply(ops.Clamp(-(1 << 30), 1 << 30), steps)
+    else:
+        steps = cast(steps, I64)
+    stored = steps + zero_point.astype(steps.dtype)
+    return cast(apply(ops.Clamp(*dtype_range(site.dtype)), stored), site.dtype)
+
+
+def through_float(site: Site[Any], *operands: Stored) -> list[Value]:
+    """Dequantize, apply the float op and quantize: for ops that have no integer kernel."""
+    real = [dequantize(x) if x.quantization else x.value for x in operands]
+    results = site.builder.add_many(site.op, *real)
+    return [
+        quantize(site, result) if result.dtype.kind == "f" and site.quantization else result
+        for result in results
+    ]
+
+
+@legalizes(ops.Dequantize)
+def to_float(site: Site[ops.Dequantize], x: Stored) -> Value:
+    return dequantize(x)
+
+
+@legalizes(ops.Quantize)
+def to_quantized(site: Site[ops.Quantize], x: Stored) -> Value:
+    if not x.quantization:
+        return quantize(site, x.value)
+    if len(x.encoding.scales) > 1 or len(site.encoding.scales) > 1:
+        return quantize(site, dequantize(x))
+    return site.requantize(x.centered(), x.scale / site.scale)
+
+
+@legalizes(Relabel)
+def same_numbers(site: Site[Relabel], x: Stored) -> Value:
+    return x.value
