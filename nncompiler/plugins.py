@@ -2,15 +2,17 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from pkgutil import walk_packages
 from traceback import extract_tb
 from types import ModuleType
+from typing import Any
 
 from nncompiler.errors import Error
 from nncompiler.files import PathLike, read_bytes
@@ -18,6 +20,12 @@ from nncompiler.ir.op import OPS
 
 _files: list[Path] = []
 _foreign_entry_points: list[str] = []
+_RULE_TABLES: dict[str, Callable[[Any], object]] = {
+    "nncompiler.importers.tflite.registry": attrgetter("convert"),
+    "nncompiler.importers.tensorflow.table": attrgetter("function"),
+    "nncompiler.importers.tfjs.layers.table": itemgetter(0),
+}
+"""The modules that keep importers' `RULES`, and where an entry has its function."""
 
 
 def is_built_in(definition: object) -> bool:
@@ -34,7 +42,14 @@ def any_loaded() -> bool:
 
     Passes are left to `Pipeline.is_built_in`: one that is defined but not run changes nothing.
     """
-    return bool(_files or _foreign_entry_points) or not all(map(is_built_in, OPS.values()))
+    rules = [
+        function_of(entry)
+        for name, function_of in _RULE_TABLES.items()
+        if name in sys.modules
+        for entry in sys.modules[name].RULES.values()
+    ]
+    definitions = [*OPS.values(), *(getattr(rule, "func", rule) for rule in rules)]
+    return bool(_files or _foreign_entry_points) or not all(map(is_built_in, definitions))
 
 
 def load_plugin(path: PathLike) -> None:
