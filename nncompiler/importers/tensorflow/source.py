@@ -60,6 +60,10 @@ class TensorFlowSource(Source):
             unread = self._boundary.unread_nodes(list(chosen.values()))
             self._outputs = {node.name: Tensor(node.name) for node in unread}
         self._inputs = chosen if self._inputs_were_chosen else self._with_defaults({})
+        is_cut = self._inputs_were_chosen or options.outputs or self._info.outputs
+        if signature and signature.names_ports and signature.outputs and not is_cut:
+            self._outputs = {key: self._boundary.find(key, "output") for key in signature.outputs}
+            self._inputs = self._with_defaults(self._find_inputs(signature.inputs))
 
     def inputs(self) -> Sequence[TensorSpec]:
         return [TensorSpec(name, t.declared_shape, t.dtype) for name, t in self._types.items()]

@@ -4,13 +4,13 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from nncompiler.errors import Error, NotStaticError
-from nncompiler.ir import Builder, DType, TensorType, Value
+from nncompiler.ir import Builder, DType, Op, TensorType, Value
 from nncompiler.ir.op import as_tuple
 from nncompiler.ir.types import F16, F32
 from nncompiler.ops import Cast
@@ -24,6 +24,7 @@ class Rule:
     function: Callable[..., Any]
     outputs: tuple[str, ...]
     moves_data: bool
+    result: DType | None
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -65,23 +66,35 @@ RULES: dict[str, Rule] = {}
 
 
 def converts(
-    *kinds: str, outputs: Sequence[str] = (), moves_data: bool = False
+    *kinds: str, outputs: Sequence[str] = (), moves_data: bool = False, result: DType | None = None
 ) -> Callable[[Function], Function]:
     """Register `rule(builder, *inputs, **attributes)`, which returns the op's results.
 
     Keyword-only parameters receive the attributes of the same name in snake case. A rule with
     one result may ask for `x.dims` or `x.require_constant()`: while they are unknown it waits,
-    with a result of type `element_dtype`, `dtype`, `T` or that of its first input.
+    with the type `result`, or that in its `element_dtype`, `dtype` or `T`, or its first input's.
 
     `outputs` names the results of an op that has several, as function bodies refer to them.
     `moves_data` lets a rule see float16 inputs, which are otherwise widened for it.
     """
 
     def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(kinds, Rule(function, tuple(outputs), moves_data)))
+        RULES.update(dict.fromkeys(kinds, Rule(function, tuple(outputs), moves_data, result)))
         return function
 
     return register
+
+
+def converts_to(ops: Mapping[str, Op], operands: int) -> None:
+    """Register TensorFlow ops that are one op of ours, on the same operands."""
+
+    def rule(op: Op, b: Builder, *inputs: Value) -> Value:
+        if len(inputs) != operands:
+            raise Error(f"takes {operands} inputs, not {len(inputs)}")
+        return b.add(op, *inputs)
+
+    for kind, op in ops.items():
+        converts(kind)(partial(rule, op))
 
 
 def convert(b: Builder, kind: str, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
@@ -92,13 +105,15 @@ def convert(b: Builder, kind: str, *operands: Value, **attributes: Any) -> tuple
 def apply_rule(
     b: Builder, kind: str, operands: Sequence[Value], attributes: Mapping[str, Any]
 ) -> tuple[Value, ...]:
+    rule = RULES[kind]
     try:
-        return RULES[kind](b, operands, attributes)
+        return rule(b, operands, attributes)
     except NotStaticError:
-        declared = (attributes.get(name) for name in ("element_dtype", "dtype", "T"))
+        declared = (rule.result, *map(attributes.get, ("element_dtype", "dtype", "T")))
         dtype = next((d for d in declared if isinstance(d, np.dtype)), operands[0].dtype)
-        waiting = Deferred(kind, plain_attributes(attributes), (TensorType(dtype, None),))
-        return b.graph.insert(waiting, operands, waiting.results).outputs
+        types = (TensorType(dtype, None),) * max(len(rule.outputs), 1)
+        waiting = Deferred(kind, plain_attributes(attributes), types)
+        return b.graph.insert(waiting, operands, types).outputs
 
 
 def require_dtype(declared: DType | str) -> DType:

@@ -1,1 +1,15 @@
 """Conversion rules, a module for each family of ops."""
+
+from nncompiler.importers.tensorflow.rules import (  # noqa: F401
+    arithmetic,
+    convolution,
+    fused,
+    image,
+    indexing,
+    layers,
+    lists,
+    movement,
+    quantization,
+    reduction,
+    values,
+)
