@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -42,9 +41,8 @@ def make_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in COMMANDS:
-        if find_spec(f"nncompiler.cli.{name}"):
-            function = getattr(import_module(f"nncompiler.cli.{name}"), name)
-            app.command(name)(expand_option_groups(function))
+        function = getattr(import_module(f"nncompiler.cli.{name}"), name)
+        app.command(name)(expand_option_groups(function))
     return app
 
 

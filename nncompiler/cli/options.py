@@ -18,7 +18,7 @@ from nncompiler.backend import CodegenOptions, find_backend
 from nncompiler.compiler import Compiler
 from nncompiler.errors import located
 from nncompiler.importers import FORMATS, open_model
-from nncompiler.importers.source import ImportOptions, Source, choose_shapes
+from nncompiler.importers.source import ImportOptions, InputShapes, Source, choose_shapes
 from nncompiler.pipeline import DEFAULT_PIPELINE, Pipeline
 
 
@@ -37,6 +37,7 @@ def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     own = [parameter for name, parameter in declared.items() if name not in groups]
     shared = [parameter for group in members.values() for parameter in group.values()]
     flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared)]
+    flat.sort(key=lambda parameter: parameter.default is not parameter.empty)  # MODEL comes first.
     expanded.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return expanded
@@ -46,7 +47,7 @@ def _flag(name: str, help_: str) -> Any:
     return Option(name, help=help_)
 
 
-def _value(*names: str, metavar: str, help: str, **settings: Any) -> Any:
+def value_option(*names: str, metavar: str, help: str, **settings: Any) -> Any:
     return Option(*names, metavar=metavar, help=help, show_default=False, **settings)
 
 
@@ -62,44 +63,60 @@ class ModelOptions:
     ]
     format: Annotated[
         str | None,
-        _value("--format", metavar="NAME", help=f"{', '.join(FORMATS)}. Default: from the path."),
+        value_option(
+            "--format", metavar="NAME", help=f"{', '.join(FORMATS)}. Default: from the path."
+        ),
     ] = None
     input_shape: Annotated[
         list[str] | None,
-        _value(
+        value_option(
             "--input-shape", metavar="[NAME=]SIZES", help="Such as image=1,224,224,3. Repeatable."
         ),
     ] = None
     cut_inputs: Annotated[
         list[str] | None,
-        _value("--input", metavar="TENSOR", help="Start the model at this tensor. Repeatable."),
+        value_option(
+            "--input", metavar="TENSOR", help="Start the model at this tensor. Repeatable."
+        ),
     ] = None
     cut_outputs: Annotated[
         list[str] | None,
-        _value("--output", metavar="TENSOR", help="End the model at this tensor. Repeatable."),
+        value_option(
+            "--output", metavar="TENSOR", help="End the model at this tensor. Repeatable."
+        ),
     ] = None
     signature: Annotated[
-        str | None, _value("--signature", metavar="NAME", help="The signature to use.")
+        str | None, value_option("--signature", metavar="NAME", help="The signature to use.")
     ] = None
     sample_rate: Annotated[
         int | None,
-        _value("--sample-rate", metavar="HZ", min=1, help="For an Mfcc whose file gives none."),
+        value_option(
+            "--sample-rate", metavar="HZ", min=1, help="For an Mfcc whose file gives none."
+        ),
     ] = None
     info: Annotated[
         Path | None,
-        _value("--info", metavar="FILE", help="A test.info: a GraphDef's inputs and outputs."),
+        value_option(
+            "--info", metavar="FILE", help="A test.info: a GraphDef's inputs and outputs."
+        ),
     ] = None
     custom_ops: Annotated[
         Path | None,
-        _value("--custom-ops", metavar="FILE", help="A customop.conf: the types of unknown ops."),
+        value_option(
+            "--custom-ops", metavar="FILE", help="A customop.conf: the types of unknown ops."
+        ),
     ] = None
     passes: Annotated[
         str | None,
-        _value("-p", "--passes", metavar="PIPELINE", help="Passes, such as 'a,b{k=v},default'."),
+        value_option(
+            "-p", "--passes", metavar="PIPELINE", help="Passes, such as 'a,b{k=v},default'."
+        ),
     ] = None
     plugin: Annotated[
         list[Path] | None,
-        _value("--plugin", metavar="FILE.py", help="Load passes, ops or backends. Repeatable."),
+        value_option(
+            "--plugin", metavar="FILE.py", help="Load passes, ops or backends. Repeatable."
+        ),
     ] = None
     uint8_to_int8: Annotated[
         bool, _flag("--uint8-to-int8", "Take and return int8 where the model has uint8.")
@@ -115,7 +132,7 @@ class ModelOptions:
     ] = False
     bias_scale_tolerance: Annotated[
         float | None,
-        _value(
+        value_option(
             "--bias-scale-tolerance",
             metavar="RATIO",
             min=0,
@@ -145,13 +162,15 @@ class ModelOptions:
     def open(self) -> Source:
         return open_model(self.path, self.format, self.import_options)
 
-    def shapes(self, source: Source) -> dict[str, tuple[int, ...]]:
-        """The input shapes to build with: those given, checked, over the file's own."""
+    def shapes(
+        self, source: Source, of_data: InputShapes | None = None
+    ) -> dict[str, tuple[int, ...]]:
+        """The input shapes to build with: those given, else the data's, else the file's own."""
         given = self._given_shapes()
         if "" in given and len(inputs := source.inputs()) == 1:
             given[inputs[0].name] = given.pop("")
         with located(self.path):
-            return choose_shapes(source, given)
+            return choose_shapes(source, {**(of_data or {}), **given})
 
     def _given_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = {}

@@ -1,0 +1,231 @@
+"""The files given with `-i`, matched to a model's inputs; and `.npz` files written."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from tokenize import TokenError
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from nncompiler.cli.images import IMAGE_SUFFIXES, Picture
+from nncompiler.cli.options import value_option
+from nncompiler.errors import Error, located, unknown_name
+from nncompiler.files import atomic_write, read_bytes
+from nncompiler.importers.source import InputShapes, fits
+from nncompiler.ir.types import F32, Array, TensorType, dtype_range, format_shape
+from nncompiler.report.text import printable
+from nncompiler.runtime.executable import TensorSpec
+
+_NUMBERED_KEY = re.compile(r"(?:arr_|in|input)(\d+)")
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """The data for one input. Raw bytes get their type and shape from the model."""
+
+    path: Path
+    content: Array | Picture | bytes
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """The data to run a model on."""
+
+    data: Annotated[
+        list[str] | None,
+        value_option(
+            "-i",
+            "--data",
+            metavar="[NAME=]FILE...",
+            help="Input data: .npy, .npz, an image or raw bytes. By name, or in order.",
+        ),
+    ] = None
+    # An option takes one value, so in `-i a.npy b.npy` the second file is an argument.
+    more_data: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="FILE")] = None
+    quantize: Annotated[
+        bool, typer.Option("--quantize", help="Quantize float data for a quantized input.")
+    ] = False
+    pixel_range: Annotated[
+        str | None,
+        value_option(
+            "--pixel-range",
+            metavar="LOW,HIGH",
+            help="What black and white become. Default: 0,1, or an 8-bit input's whole range.",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        self._black_and_white()
+        if self.more_data and len(self.data or ()) != 1:
+            raise typer.BadParameter(
+                f"unexpected {self.more_data[0]!r}; list all files after one -i, or give each a -i"
+            )
+
+    def read(self, specs: Sequence[TensorSpec]) -> list[InputFile]:
+        """One file's content for each input."""
+        names = [spec.name for spec in specs]
+        named: dict[str, InputFile] = {}
+        in_order: list[InputFile] = []
+        for argument in (*(self.data or ()), *(self.more_data or ())):
+            name, path = _split_argument(argument, names)
+            for key, content in _read_file(path, name, names):
+                if key in named:
+                    raise Error(f"input {key!r} is given twice")
+                if key is None:
+                    in_order.append(InputFile(path, content))
+                else:
+                    named[key] = InputFile(path, content)
+        if (count := len(named) + len(in_order)) != len(names):
+            wanted = ", ".join(f"{s.name!r} {TensorType(s.dtype, s.shape)}" for s in specs)
+            raise Error(
+                f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({wanted}), "
+                f"not {count}\n  give each with -i [NAME=]FILE"
+            )
+        return [named.pop(name, None) or in_order.pop(0) for name in names]
+
+    def arrays(self, files: Sequence[InputFile], specs: Sequence[TensorSpec]) -> list[Array]:
+        """The files' contents, exactly as a model compiled for `specs` takes them."""
+        arrays = []
+        for file, spec in zip(files, specs, strict=True):
+            with located(file.path):
+                array = self._convert(file.content, spec)
+                _check_shape(array, spec)
+                _check_dtype(array, spec)
+            arrays.append(np.require(array, requirements=["C", "A"]))
+        return arrays
+
+    def _convert(self, content: Array | Picture | bytes, spec: TensorSpec) -> Array:
+        quantizing = self.quantize and spec.quantization is not None
+        if isinstance(content, Picture):
+            real = content.pixels(spec, self._black_and_white())
+            return real.astype(spec.dtype) if spec.dtype.kind == "f" else _quantize(real, spec)
+        if isinstance(content, bytes):
+            content = _from_raw(content, TensorType(F32 if quantizing else spec.dtype, spec.shape))
+        return _quantize(content, spec) if quantizing and content.dtype.kind == "f" else content
+
+    def _black_and_white(self) -> tuple[float, float] | None:
+        if self.pixel_range is None:
+            return None
+        try:
+            black, white = np.asarray_chkfinite(self.pixel_range.split(","), float)
+        except ValueError:
+            message = f"{self.pixel_range!r} is not two numbers, such as -1,1"
+            raise typer.BadParameter(message, param_hint="--pixel-range") from None
+        return black, white
+
+
+def shapes_of(files: Sequence[InputFile], specs: Sequence[TensorSpec]) -> InputShapes:
+    """The shapes that the data gives to the inputs with open dimensions."""
+    shapes = {}
+    for file, spec in zip(files, specs, strict=True):
+        if spec.shape is None or None in spec.shape:
+            with located(file.path):
+                if isinstance(file.content, Picture):
+                    shapes[spec.name] = file.content.shape_for(spec)
+                elif not isinstance(file.content, bytes):
+                    _check_shape(file.content, spec)
+                    shapes[spec.name] = file.content.shape
+    return shapes
+
+
+def _split_argument(argument: str, names: Sequence[str]) -> tuple[str | None, Path]:
+    """Both a name and a path may hold `=`."""
+    for name in sorted(names, key=len, reverse=True):
+        if argument.startswith(f"{name}="):
+            return name, Path(argument.removeprefix(f"{name}="))
+    if "=" in argument and not Path(argument).exists():
+        raise unknown_name("input", argument.partition("=")[0], names)
+    return None, Path(argument)
+
+
+def _read_file(
+    path: Path, name: str | None, names: Sequence[str]
+) -> Sequence[tuple[str | None, Array | Picture | bytes]]:
+    """What a file holds, each with the name of its input, or None if it goes by position."""
+    content, suffix = read_bytes(path), path.suffix.lower()
+    with located(path):
+        if suffix in IMAGE_SUFFIXES:
+            return [(name, Picture(path, content))]
+        if suffix not in (".npy", ".npz"):
+            return [(name, content)]
+        arrays = _load_numpy(content)
+        if known := [key for key in (names if name is None else [name]) if key in arrays]:
+            return [(key, arrays[key]) for key in known]
+        if len(arrays) == 1:
+            return [(name, *arrays.values())]
+        numbered = {int(m[1]): arrays[m[0]] for m in map(_NUMBERED_KEY.fullmatch, arrays) if m}
+        if name is not None or not numbered:
+            raise Error(
+                f"holds {list(arrays)}, but the model's inputs are {list(names)}\n"
+                "  name the arrays after the inputs, or arr_0, arr_1, ... in their order"
+            )
+        return [(None, numbered[number]) for number in sorted(numbered)]
+
+
+def _load_numpy(content: bytes) -> dict[str, Array]:
+    damaged = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+    if not content.startswith((b"\x93NUMPY", b"PK")):
+        raise Error("is not a NumPy file; for raw bytes, end its name in .bin")
+    try:
+        loaded = np.load(BytesIO(content))
+        arrays = {".": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (*damaged, RuntimeError) as error:
+        raise Error(f"cannot read the arrays: {error}") from None
+    return {
+        key: array.astype(array.dtype.newbyteorder("="), copy=False)
+        for key, array in arrays.items()
+        if isinstance(array, np.ndarray)
+    }
+
+
+def _from_raw(content: bytes, type_: TensorType) -> Array:
+    if len(content) != type_.nbytes:
+        raise Error(f"has {len(content)} bytes, but raw data for {type_} has {type_.nbytes}")
+    if type_.dtype.kind == "b":
+        return np.frombuffer(content, np.uint8).reshape(type_.dims).astype(bool)
+    return np.frombuffer(content, type_.dtype).reshape(type_.dims)
+
+
+def _quantize(real: Array, spec: TensorSpec) -> Array:
+    """As TFLite's QUANTIZE: divide in float32, round ties away from zero, saturate."""
+    if np.isnan(real).any():
+        raise Error(f"holds NaN, which input {spec.name!r} cannot represent")
+    q = spec.quantization
+    scale, zero_point = (q.scale, q.zero_point) if q else (1.0, 0)
+    with np.errstate(over="ignore"):
+        steps = (real.astype(F32) / np.float32(scale)).astype(float)
+    stored = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
+    return np.asarray(np.clip(stored, *dtype_range(spec.dtype)), spec.dtype)
+
+
+def _check_shape(array: Array, spec: TensorSpec) -> None:
+    if not fits(array.shape, spec):
+        wanted, got = format_shape(spec.shape), format_shape(array.shape)
+        raise Error(f"input {spec.name!r} must have shape {wanted}, not {got}")
+
+
+def _check_dtype(array: Array, spec: TensorSpec) -> None:
+    if array.dtype != spec.dtype:
+        can_quantize = spec.quantization and array.dtype.kind == "f"
+        way_out = "add --quantize" if can_quantize else f"save it with .astype('{spec.dtype}')"
+        raise Error(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}\n  {way_out}")
+
+
+def write_npz(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
+    """Write the arrays in order. Unlike `np.savez`, this takes any names, even repeated ones."""
+    taken = {""}
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for index, (name, array) in enumerate(arrays):
+            # Unzipping the file must not write outside the folder.
+            key = printable(name)[:1000].replace("..", "__").lstrip("/")
+            while key in taken:
+                key = f"{key or 'arr'}_{index}"
+            taken.add(key)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

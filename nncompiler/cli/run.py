@@ -1,0 +1,107 @@
+"""`nnc run`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from nncompiler.cli.console import heading, say, working
+from nncompiler.cli.data import DataOptions, shapes_of, write_npz
+from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
+from nncompiler.errors import Error, located
+from nncompiler.files import read_bytes
+from nncompiler.ir import Array
+from nncompiler.report.text import format_quantization, format_spec
+from nncompiler.runtime.executable import Executable, TensorSpec
+
+SHOWN_VALUES = 12
+
+
+def run(
+    model: ModelOptions,
+    data: DataOptions,
+    backend: BackendOptions,
+    out: Annotated[
+        Path | None, value_option("-o", metavar="OUT.npz", help="Save the outputs, in order.")
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        value_option("--labels", metavar="FILE", help="Class names, one a line: show the best."),
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many classes to show.")] = 5,
+) -> None:
+    """Run a model, or a compiled .nnc file, and show the results."""
+    names = _read_labels(labels) if labels else None
+    if model.path.suffix.lower() == ".nnc":
+        executable = _load(model, backend)
+        files = data.read(executable.signature.inputs)
+    else:
+        compiler = backend.compiler(model)
+        files = data.read(compiler.source.inputs())
+        shapes = model.shapes(compiler.source, shapes_of(files, compiler.source.inputs()))
+        with working(f"compiling {model.path}"):
+            executable = compiler.compile(shapes)
+    inputs = data.arrays(files, executable.signature.inputs)
+    with located(model.path):
+        results = list(zip(executable.signature.outputs, executable.run(inputs), strict=True))
+    if names and not any(array.shape[-1:] == (len(names),) for _, array in results):
+        outputs = ", ".join(format_spec(spec) for spec, _ in results)
+        raise Error(f"{labels}: has {len(names)} labels, but the model's outputs are {outputs}")
+    if out:
+        write_npz(out, ((spec.name, array) for spec, array in results))
+    for spec, array in results:
+        heading(
+            f"{spec.name}: {format_spec(spec)}  {format_quantization(spec.quantization)}".strip()
+        )
+        if names and array.shape[-1:] == (len(names),):
+            _show_classes(_real_values(spec, array), names, top)
+        else:
+            _show_values(spec, array)
+
+
+def _load(model: ModelOptions, backend: BackendOptions) -> Executable:
+    from nncompiler.runtime.native import load_executable
+
+    if (model, backend) != (ModelOptions(model.path), BackendOptions(no_cache=backend.no_cache)):
+        raise typer.BadParameter("a .nnc file is compiled already; give these options to compile")
+    return load_executable(model.path)
+
+
+def _read_labels(path: Path) -> list[str]:
+    names = read_bytes(path).decode("utf-8-sig", "replace").rstrip().splitlines()
+    if not names:
+        raise Error(f"{path}: has no labels")
+    return [name.strip() for name in names]
+
+
+def _real_values(spec: TensorSpec, array: Array) -> Array:
+    q = spec.quantization
+    if q and len(q.scales) == 1 and array.dtype.kind != "f":
+        return q.scale * (array.astype(float) - q.zero_point)
+    return array
+
+
+def _show_values(spec: TensorSpec, array: Array) -> None:
+    real = _real_values(spec, array)
+    for label, values in {"stored": array, "values": real}.items():
+        if label == "values" or real is not array:
+            shown = [
+                f"{v:.6g}" if values.dtype.kind == "f" else v for v in values.flat[:SHOWN_VALUES]
+            ]
+            say(f"  {label}  {' '.join(map(str, shown))}{' ...' * (array.size > SHOWN_VALUES)}")
+    if array.size > 1:
+        with np.errstate(all="ignore"):
+            low, mean, high = float(real.min()), real.mean(dtype=float), float(real.max())
+        largest_at = [int(index) for index in np.unravel_index(real.argmax(), real.shape)]
+        say(f"  min {low:.6g}, mean {mean:.6g}, max {high:.6g} at {largest_at}")
+
+
+def _show_classes(scores: Array, names: Sequence[str], top: int) -> None:
+    rows = scores.reshape(-1, len(names)).astype(float)
+    for number, row in enumerate(rows):
+        if len(rows) > 1:
+            say(f"row {number}")
+        for index in np.argsort(-row, kind="stable")[:top]:
+            say(f"  {row[index]:8.4f}  {names[index]} ({index})")
