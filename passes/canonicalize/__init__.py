@@ -1,0 +1,27 @@
+"""Rewrites toward the one form of a computation that fusion and the backends look for."""
+
+from nncompiler import Graph, Pass, apply_patterns
+
+from .. import fold_constants
+from ..nesting import unfused_graphs
+from . import arithmetic, control, identities, padding, quantization, sinking, views, weights
+
+# The first pattern to match wins, so those that remove ops come before those that move them.
+PATTERNS = (
+    *fold_constants.PATTERNS,
+    *identities.PATTERNS,
+    *views.PATTERNS,
+    *weights.PATTERNS,
+    *padding.PATTERNS,
+    *arithmetic.PATTERNS,
+    *quantization.PATTERNS,
+    *control.PATTERNS,
+    *sinking.PATTERNS,
+)
+
+
+class Canonicalize(Pass):
+    """Fold scales, biases and padding into layers, merge and sink views, drop identities."""
+
+    def run(self, graph: Graph) -> int:
+        return sum(apply_patterns(nested, PATTERNS) for nested in unfused_graphs(graph))

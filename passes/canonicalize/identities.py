@@ -1,0 +1,127 @@
+"""Ops that do nothing, or undo the one before."""
+
+import numpy as np
+
+from nncompiler import Rewriter, ops, pattern
+from nncompiler.ir import DType, Node, Op, Value
+from nncompiler.ir.types import broadcast_shapes, dtype_range
+from nncompiler.ops.shorthand import reshape
+
+from .matching import is_static, with_number
+
+_NEUTRAL: dict[type[Op], int] = {
+    ops.Add: 0,
+    ops.Sub: 0,
+    ops.Mul: 1,
+    ops.Div: 1,
+    ops.Or: 0,
+    ops.Xor: 0,
+    ops.ShiftLeft: 0,
+    ops.ShiftRight: 0,
+}
+
+
+@pattern(ops.Reshape, ops.BroadcastTo, ops.Pad, ops.Cast, ops.Bitcast, ops.Offset, ops.Quantize)
+def drop_conversion_to_same_type(node: Node[Op], rewriter: Rewriter) -> Value | None:
+    (x,) = node.inputs
+    return x if x.type == node.output.type and x.type.is_static else None
+
+
+@pattern(*_NEUTRAL)
+def drop_neutral_operand(node: Node[Op], rewriter: Rewriter) -> Value | None:
+    """x + 0 and x * 1 are x, unless the constant broadcasts it."""
+    return next((x for x, n in with_number(node) if n == _NEUTRAL.get(type(node.op))), None)
+
+
+@pattern(ops.Clamp)
+def drop_unbounded_clamp(node: Node[ops.Clamp], rewriter: Rewriter) -> Value | None:
+    (x,) = node.inputs
+    return x if node.op.bounds(x.dtype) == dtype_range(x.dtype) else None
+
+
+@pattern(ops.Neg, ops.Not)
+def drop_double_negation(node: Node[Op], rewriter: Rewriter) -> Value | None:
+    inner = node.inputs[0].produced_by(type(node.op))
+    return inner.inputs[0] if inner else None
+
+
+@pattern(ops.Xor)
+def drop_double_flip(node: Node[Op], rewriter: Rewriter) -> Value | None:
+    """Going from uint8 to int8 and back flips the same bit twice."""
+    for flipped, mask in with_number(node):
+        if inner := flipped.produced_by(ops.Xor):
+            return next((x for x, first in with_number(inner) if first == mask), None)
+    return None
+
+
+def _holds_every(wide: DType, narrow: DType) -> bool:
+    # NumPy also calls int64 to float64 safe.
+    return np.can_cast(narrow, wide) and narrow.itemsize < wide.itemsize
+
+
+@pattern(ops.Cast)
+def merge_casts(node: Node[ops.Cast], rewriter: Rewriter) -> Value | None:
+    """A lossless cast can be skipped, unless it makes the next one saturate and not wrap."""
+    if not (inner := node.inputs[0].produced_by(ops.Cast)):
+        return None
+    x, middle, last = inner.inputs[0], inner.op.dtype, node.op.dtype
+    saturates = x.dtype.kind != "f" and middle.kind == "f" and last.kind in "iu"
+    if not _holds_every(middle, x.dtype) or (saturates and not np.can_cast(x.dtype, last)):
+        return None
+    return rewriter.add(node.op, x)
+
+
+@pattern(ops.Bitcast)
+def merge_bitcasts(node: Node[ops.Bitcast], rewriter: Rewriter) -> Value | None:
+    inner = node.inputs[0].produced_by(ops.Bitcast)
+    return rewriter.add(node.op, *inner.inputs) if inner else None
+
+
+@pattern(ops.Select)
+def drop_decided_select(node: Node[Op], rewriter: Rewriter) -> Value | None:
+    condition = node.inputs[0].constant
+    if condition is None or not is_static(node) or condition.any() != condition.all():
+        return None
+    return rewriter.add(ops.BroadcastTo(node.output.dims), node.inputs[1 if condition.all() else 2])
+
+
+@pattern(ops.Elementwise)
+def drop_implied_broadcast(node: Node[Op], rewriter: Rewriter) -> Value | None:
+    """An elementwise op broadcasts its operands by itself."""
+    for at, operand in enumerate(node.inputs):
+        if (inner := operand.produced_by(ops.BroadcastTo)) and is_static(node) and is_static(inner):
+            operands = [*node.inputs[:at], *inner.inputs, *node.inputs[at + 1 :]]
+            if broadcast_shapes(*(value.dims for value in operands)) == node.output.dims:
+                return rewriter.add(node.op, *operands)
+    return None
+
+
+@pattern(ops.Concat)
+def drop_empty_parts(node: Node[Op], rewriter: Rewriter) -> Value | None:
+    parts = [x for x in node.inputs if not x.type.is_static or x.type.size]
+    if len(parts) == 1 and (len(node.inputs) == 1 or parts[0].type.is_static):
+        return parts[0]
+    return rewriter.add(node.op, *parts) if 1 < len(parts) < len(node.inputs) else None
+
+
+@pattern(ops.Reduce)
+def drop_reduction_of_one(node: Node[ops.Reduce], rewriter: Rewriter) -> Value | None:
+    (x,) = node.inputs
+    if is_static(node) and all(x.dims[axis] == 1 for axis in node.op.axes):
+        return reshape(x, node.output.dims)
+    return None
+
+
+PATTERNS = (
+    drop_conversion_to_same_type,
+    drop_neutral_operand,
+    drop_unbounded_clamp,
+    drop_double_negation,
+    drop_double_flip,
+    merge_casts,
+    merge_bitcasts,
+    drop_decided_select,
+    drop_implied_broadcast,
+    drop_empty_parts,
+    drop_reduction_of_one,
+)
