@@ -1,6 +1,8 @@
 """Turns quantized ops into integer arithmetic. Importing a family's module adds its rules."""
 
 from collections.abc import Sequence
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Literal
 
 from nncompiler import Graph, Pass, ops
@@ -11,9 +13,11 @@ from nncompiler.ir.op import Constant, as_tuple
 from nncompiler.ops.relabel import Relabel
 
 from ..decompose import Decompose
-from . import arithmetic, contraction, reduction, softmax  # noqa: F401
 from .conversion import through_float
 from .rules import RULES, Site, Stored
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")
 
 
 class LegalizeQuant(Pass):

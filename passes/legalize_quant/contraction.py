@@ -37,7 +37,9 @@ def accumulate(site: Site[Any], x: Stored, weights: Stored, bias: Stored | None)
     if bias:
         operands.append(bias.value)
     elif x.dtype == I16:
-        operands.append(site.builder.constant(np.zeros(weights.value.dims[-1], I64)))
+        # A bias is what chooses the accumulator's width.
+        channels = weights.value.dims[-2 if getattr(site.op, "transpose_b", False) else -1]
+        operands.append(site.builder.constant(np.zeros(channels, I64)))
     return site.builder.add(replace(site.op, zero_point=x.zero_point), *operands)
 
 
@@ -83,3 +85,11 @@ def dense(site: Site[Any], x: Stored, weights: Stored, bias: Stored | None = Non
     if site.micro:
         return site.requantize(sums, tensor_scale(site, x, weights), fixed_point_rounding(sums))
     return site.requantize(sums, channel_scales(site, x, weights), "float")
+
+
+@legalizes(ops.BatchMatMul)
+def batch_matmul(site: Site[ops.BatchMatMul], a: Stored, b: Stored) -> Value | None:
+    if not is_integer_layer(a, b, None) or len(b.encoding.scales) > 1:
+        return None
+    sums = accumulate(site, a, b, None)
+    return site.requantize(sums, tensor_scale(site, a, b), fixed_point_rounding(sums))

@@ -7,10 +7,12 @@ import numpy as np
 from nncompiler import ops
 from nncompiler.ir import Builder, Value
 from nncompiler.ir.types import F32, F64, I32, I64, dtype_range
+from nncompiler.ops.integer import round_half_away
 from nncompiler.ops.relabel import Relabel
 from nncompiler.ops.shorthand import apply, cast, select
 
-from .rules import Site, Stored, along_axis, legalizes
+from .rules import Site, Stored, along_axis, every_value, legalizes
+from .tables import saturate
 
 JUST_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 """Adding this and truncating rounds ties away from zero. Adding 0.5 would round it up, too."""
@@ -50,7 +52,7 @@ def quantize(site: Site[Any], x: Value) -> Value:
 def through_float(site: Site[Any], *operands: Stored) -> list[Value]:
     """Dequantize, apply the float op and quantize: for ops that have no integer kernel."""
     real = [dequantize(x) if x.quantization else x.value for x in operands]
-    results = site.builder.add_many(site.op, *real)
+    results = Builder(real[0].node.graph).add_many(site.op, *real)
     return [
         quantize(site, result) if result.dtype.kind == "f" and site.quantization else result
         for result in results
@@ -74,3 +76,17 @@ def to_quantized(site: Site[ops.Quantize], x: Stored) -> Value:
 @legalizes(Relabel)
 def same_numbers(site: Site[Relabel], x: Stored) -> Value:
     return x.value
+
+
+@legalizes(ops.Concat)
+def concatenate(site: Site[ops.Concat], *parts: Stored) -> Value | None:
+    def rescaled(x: Stored) -> Value:
+        if x.encoding == site.encoding:
+            return x.value
+        scale = x.scale32 * (1 / site.scale32)
+        steps = round_half_away(every_value(x.dtype).astype(F32) * scale - x.zero_point * scale)
+        return apply(ops.Lookup(saturate(steps + site.zero_point, site.dtype)), x.value)
+
+    if any(x.dtype != site.dtype or x.dtype.itemsize > 1 for x in parts):
+        return None
+    return site.clamp(apply(site.op, *map(rescaled, parts)))

@@ -7,7 +7,7 @@ the rest after it. Results have no integer bits unless stated, so 1.0 is the typ
 import math
 
 from nncompiler import ops
-from nncompiler.ir import DType, Value
+from nncompiler.ir import Builder, DType, Value
 from nncompiler.ir.types import I16, I32, I64, dtype_range
 from nncompiler.ops.shorthand import apply, cast, select
 
@@ -36,7 +36,7 @@ def shift_right(x: Value, count: Value | int) -> Value:
     if isinstance(count, int):
         mask: Value | int = (1 << min(count, _width(x.dtype) - 1)) - 1
     else:
-        mask = ~apply(ops.ShiftLeft(), count * 0 - 1, count)
+        mask = ~Builder(x.node.graph).add(ops.ShiftLeft(), -1, count)
     threshold = cast(x < 0, x.dtype) + (mask >> 1)
     return (x >> count) + cast((x & mask) > threshold, x.dtype)
 
@@ -48,12 +48,15 @@ def shift_left(x: Value, count: int) -> Value:
     return select(x > highest >> count, highest, inside)
 
 
-def scale_by(x: Value, multiplier: int, exponent: int) -> Value:
+def scale_by(x: Value, multiplier: Value | int, exponent: Value | int) -> Value:
     """An int32 times `multiplier * 2**(exponent - 31)`, rounded twice."""
-    if multiplier >= 1 << 30 and exponent >= -31:
+    if isinstance(exponent, Value):
+        left, right = apply(ops.Clamp(0), exponent), apply(ops.Clamp(0), -exponent)
+        return shift_right(multiply(x << left, multiplier), right)
+    # `Requantize` would normalize a smaller multiplier, and so round at other bits.
+    if isinstance(multiplier, int) and multiplier >= 1 << 30 and exponent >= -31:
         return rescale(x, math.ldexp(multiplier, exponent - 31))
-    # `Requantize` would normalise this multiplier, and so round at other bits.
-    high = rescale(x << exponent if exponent > 0 else x, math.ldexp(multiplier, -31), "single")
+    high = multiply(x << exponent if exponent > 0 else x, multiplier)
     return shift_right(high, max(-exponent, 0))
 
 
@@ -114,6 +117,45 @@ def reciprocal(x: Value) -> tuple[Value, Value]:
     """For a positive int32, a fraction and a count with `1 / x = fraction * 2**(count - 30)`."""
     mantissa, count = normalize(x)
     return one_over_one_plus((mantissa - (1 << 30)) << 1), count
+
+
+def inverse_sqrt(x: Value) -> tuple[Value, Value]:
+    """The multiplier and exponent of `1 / sqrt(x)` for an int32, by Newton's method; 1 below 2."""
+    # An even shift brings x into [2**27, 2**29). The iteration has three integer bits.
+    pairs = (normalize(x)[1] >> 1) - 1
+    half = shift_right(select(pairs < 0, x >> 2, x << pairs * 2) >> 1, 1)
+    root = Builder(x.node.graph).constant(_literal(1, I32, 3), I32)
+    for _ in range(5):
+        cube = shift_left(multiply(multiply(root, root), root), 6)
+        root = shift_left(multiply(root, _literal(3 / 2, I32, 3)) - multiply(half, cube), 3)
+    root, exponent = multiply(root, _literal(math.sqrt(1 / 2), I32)), pairs - 11
+    multiplier = select(x < 2, _literal(1, I32), root << apply(ops.Clamp(0), exponent))
+    return multiplier, select(x < 2, 0, apply(ops.Clamp(high=0), exponent))
+
+
+def _half_sum(a: Value, b: int) -> Value:
+    """Of numbers that are not negative, without overflow."""
+    return (a >> 1) + (b >> 1) + ((a | b) & 1)
+
+
+def log(x: Value, integer_bits: int) -> Value:
+    """The logarithm of an int32 that stands for at least 1, with five integer bits."""
+    root_half, root = _literal(math.sqrt(1 / 2), I32), 2 ** (1 / 4)
+    # x is `r * 2**power` with r near 1 / root, in one of two ways; the smaller r has not saturated.
+    mantissa, count = normalize(x)
+    _, other_count = normalize(multiply(x, root_half))
+    first = shift_left(multiply(mantissa, root_half), 1)
+    r = select(other_count > count, first, apply(ops.Minimum(), first, mantissa))
+    quarters = apply(ops.Maximum(), -3 - count * 4, -1 - other_count * 4) + 4 * integer_bits
+    # A rational approximation of log(r * root).
+    q = (r - _literal(1 / root, I32)) << 1
+    square = multiply(q, q)
+    numerator = multiply(q, r) + multiply(multiply(q, square), _literal(11 / 240 * root, I32))
+    series = q + multiply(square, _literal(root / 20, I32)) + _literal(2 / root - root, I32)
+    excess = multiply(_half_sum(r, _literal(1 / root, I32)), series)
+    inverse = one_over_one_plus(excess + multiply(q, _literal(root / 4, I32)))
+    whole = multiply(quarters << 23, _literal(math.log(2), I32))
+    return shift_left(whole + multiply(shift_right(numerator, 6), inverse), 1)
 
 
 def sigmoid(x: Value, integer_bits: int) -> Value:

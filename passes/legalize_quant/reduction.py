@@ -1,50 +1,80 @@
-"""Pooling, and reductions along axes."""
+"""Reductions along axes, and L2 normalization."""
 
 import math
 
 import numpy as np
 
 from nncompiler import ops
-from nncompiler.ir import Value
-from nncompiler.ir.types import I32, normalize_axis
+from nncompiler.ir import Builder, Value, trace
+from nncompiler.ir.types import I32, I64, dtype_range
 from nncompiler.ops.integer import split_scale
-from nncompiler.ops.shorthand import apply, cast, select
+from nncompiler.ops.shorthand import apply, cast, extent, move_to_front, reshape
 
-from .fixed_point import scale_by
-from .rules import Site, Stored, legalizes
-
-
-def divide_to_nearest(x: Value, divisor: np.ndarray) -> Value:
-    """Ties go away from zero."""
-    half = divisor // 2
-    return (x + select(x > 0, half, -half)) / divisor
+from . import fixed_point
+from .rules import Site, Stored, legalizes, rescale
 
 
-@legalizes(ops.Pool)
-def max_pool(site: Site[ops.Pool], x: Stored) -> Value | None:
-    # The kernels take the result's quantization to be the operand's, whatever the file says.
-    return site.clamp(apply(site.op, x.value)) if site.op.kind == "max" else None
+def _count(op: ops.Reduce, x: Value) -> int:
+    return math.prod(extent(x, axis) for axis in op.reduced_axes(x.rank))
 
 
-@legalizes(ops.AveragePool)
-def average_pool(site: Site[ops.AveragePool], x: Stored) -> Value:
-    op = site.op
-    total = ops.Pool(
-        "sum", op.window, strides=op.strides, dilations=op.dilations, padding=op.padding
-    )
-    counts = total.evaluate(np.ones((1, *x.value.dims[1:3], 1), I32))
-    if len(distinct := np.unique(counts)) == 1:
-        counts = distinct.reshape(())
-    return site.clamp(divide_to_nearest(apply(total, x.value), counts))
+def _centered_sum(op: ops.Reduce, x: Stored) -> Value:
+    return apply(op, cast(x.value, I32)) - x.zero_point * _count(op, x.value)
 
 
 @legalizes(ops.Mean)
 def mean(site: Site[ops.Mean], x: Stored) -> Value:
-    axes = {normalize_axis(axis, x.value.rank) for axis in site.op.axes}
-    count = max(math.prod(x.value.dims[axis] for axis in axes), 1)
-    total = apply(ops.Reduce("sum", site.op.axes, site.op.keep_dims), cast(x.value, I32))
+    total = ops.Reduce("sum", site.op.axes, site.op.keep_dims)
+    count = max(_count(total, x.value), 1)
     # The division goes into the multiplier, which gets back as many bits as it can.
     multiplier, exponent = map(int, split_scale(np.asarray(x.scale / site.scale)))
     extra = min(count.bit_length() - 1, 32, 31 + exponent)
-    steps = scale_by(total - x.zero_point * count, (multiplier << extra) // count, exponent - extra)
+    multiplier, exponent = (multiplier << extra) // count, exponent - extra
+    steps = fixed_point.scale_by(_centered_sum(total, x), multiplier, exponent)
     return site.clamp(steps + site.zero_point)
+
+
+def _product(site: Site[ops.Reduce], x: Stored) -> Value | None:
+    """A loop, because every partial product is rounded: each takes an equal share of the scale."""
+    if not (count := _count(site.op, x.value)):
+        return None
+    scale = x.scale / site.scale ** (1 / count)
+    factors = move_to_front(x.centered(), site.op.reduced_axes(x.value.rank))
+    factors = reshape(factors, (count, *site.op.infer(x.value.type).dims))
+
+    def step(b: Builder, index: Value, product: Value, factors: Value) -> list[Value]:
+        wide = cast(product, I64) * cast(b.add(ops.Gather(), factors, index), I64)
+        return [index + 1, rescale(wide, scale, "single16"), factors]
+
+    start = [site.builder.constant(1, I32), apply(ops.Gather(), factors, np.int32(0)), factors]
+    loop = ops.While(trace(lambda _, index, *rest: index < count, start), trace(step, start))
+    return site.requantize(cast(site.builder.add_many(loop, *start)[1], I64), scale, "single16")
+
+
+@legalizes(ops.Reduce)
+def reduce(site: Site[ops.Reduce], x: Stored) -> Value | None:
+    if site.op.kind == "sum":
+        return site.requantize(_centered_sum(site.op, x), x.scale / site.scale)
+    if site.op.kind == "prod":
+        return _product(site, x)
+    return site.clamp(apply(site.op, x.value)) if x.encoding == site.encoding else None
+
+
+@legalizes(ops.ArgMax, ops.ArgMin)
+def position_of_extreme(site: Site[ops.ArgMax | ops.ArgMin], x: Stored) -> Value | None:
+    return apply(site.op, x.value) if len(x.encoding.scales) == 1 else None
+
+
+@legalizes(ops.L2Normalize)
+def l2_normalize(site: Site[ops.L2Normalize], x: Stored) -> Value | None:
+    """The result has scale 1/128, and its zero in the middle of the type."""
+    if x.dtype.itemsize > 1:
+        return None
+    centered = x.centered()
+    squares = apply(ops.Reduce("sum", (site.op.axis,), keep_dims=True), centered * centered)
+    multiplier, exponent = fixed_point.inverse_sqrt(squares)
+    if x.dtype.kind == "u":
+        steps = fixed_point.scale_by(centered << 7, multiplier, exponent)
+    else:
+        steps = fixed_point.scale_by(centered, multiplier, exponent + 7)
+    return site.clamp(steps + (dtype_range(site.dtype)[0] + 128))

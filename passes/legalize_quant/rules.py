@@ -150,3 +150,9 @@ def along_axis(values: npt.ArrayLike, axis: int | None, like: Value) -> Array:
     if axis is None or (array == array[0]).all():
         return np.asarray(array[0])
     return array.reshape(-1, *(1,) * (like.rank - 1 - axis % like.rank))
+
+
+def exact_log2(scale: float) -> int | None:
+    """The exponent of a scale that the runtimes accept as a power of two."""
+    power = round(math.log2(scale))
+    return power if abs(math.log2(scale) - power) < 1e-3 else None

@@ -1,0 +1,82 @@
+"""Pooling and resizing. These kernels work on stored numbers, whatever the result's scale."""
+
+import numpy as np
+
+from nncompiler import ops
+from nncompiler.ir import Array, Value
+from nncompiler.ir.types import F32, I16, I32, I64, U8
+from nncompiler.ops.shorthand import along, apply, cast, extent, select
+
+from .rules import Site, Stored, legalizes
+
+
+@legalizes(ops.Pool)
+def max_pool(site: Site[ops.Pool], x: Stored) -> Value | None:
+    return site.clamp(apply(site.op, x.value)) if site.op.kind == "max" else None
+
+
+@legalizes(ops.AveragePool)
+def average_pool(site: Site[ops.AveragePool], x: Stored) -> Value:
+    """Ties go away from zero."""
+    op = site.op
+    pool = ops.Pool(
+        "sum", op.window, strides=op.strides, dilations=op.dilations, padding=op.padding
+    )
+    sums = apply(pool, x.value)
+    counts = np.maximum(op.counts((extent(x.value, 1), extent(x.value, 2))), 1)
+    return site.clamp((sums + select(sums > 0, counts // 2, -(counts // 2))) / counts)
+
+
+def _pixels(x: Value, axis: int, positions: Array) -> Value:
+    return apply(ops.Gather(axis), x, np.clip(positions, 0, extent(x, axis) - 1).astype(I32))
+
+
+def _sizes(op: ops.Resize, x: Value, axis: int) -> tuple[int, int]:
+    """The two lengths whose ratio is the distance between samples."""
+    ends = int(op.align_corners and op.size[axis - 1] > 1)
+    return extent(x, axis) - ends, op.size[axis - 1] - ends
+
+
+def _blend_in_fixed_point(op: ops.Resize, x: Value, axis: int) -> Value:
+    """Interpolates exactly along one axis, at positions that have ten fraction bits."""
+    old, new = _sizes(op, x, axis)
+    step = ((old << 10) + new // 2) // new
+    positions = np.arange(op.size[axis - 1]) * step
+    positions += step // 2 - 512 if op.half_pixel_centers else 0
+    before = _pixels(x, axis, positions >> 10)
+    after = _pixels(x, axis, (positions + 1023) >> 10)
+    fractions = (positions & 1023).astype(x.dtype).reshape(along(axis, 4, len(positions)))
+    return (before << 10) + (after - before) * fractions
+
+
+def _neighbours(op: ops.Resize, x: Value, axis: int) -> list[tuple[Array, Array]]:
+    """The positions before and after each sample, each with its float32 weight."""
+    old, new = _sizes(op, x, axis)
+    centre = 0.5 if op.half_pixel_centers else 0
+    positions = (np.arange(op.size[axis - 1], dtype=F32) + centre) * (
+        np.float32(old) / new
+    ) - centre
+    before = np.maximum(np.floor(positions), 0)
+    fractions = (positions - before).reshape(along(axis, 4, len(positions)))
+    return [(before, 1 - fractions), (np.ceil(positions), fractions)]
+
+
+def _bilinear_in_float(op: ops.Resize, x: Value) -> Value:
+    """The order of the products and sums decides which way a tie falls."""
+    terms = [
+        cast(_pixels(_pixels(x, 1, rows), 2, columns), F32) * row_weights * column_weights
+        for columns, column_weights in _neighbours(op, x, 2)
+        for rows, row_weights in _neighbours(op, x, 1)
+    ]
+    return cast(sum(terms[1:], terms[0]) + 0.5, x.dtype)
+
+
+@legalizes(ops.Resize)
+def resize(site: Site[ops.Resize], x: Stored) -> Value:
+    if site.op.method == "nearest":
+        return site.clamp(apply(site.op, x.value))
+    if x.dtype == U8:
+        return site.clamp(_bilinear_in_float(site.op, x.value))
+    rows = _blend_in_fixed_point(site.op, cast(x.value, I32), 2)
+    blended = _blend_in_fixed_point(site.op, cast(rows, I64 if x.dtype == I16 else I32), 1)
+    return site.clamp((blended + (1 << 19) - cast(blended < 0, blended.dtype)) >> 20)
