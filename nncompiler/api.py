@@ -1,6 +1,7 @@
 """The functions at the top of the package."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nncompiler.backend import CodegenOptions, find_backend
@@ -8,7 +9,7 @@ from nncompiler.compiler import Compiler
 from nncompiler.errors import located
 from nncompiler.files import PathLike
 from nncompiler.importers import open_model
-from nncompiler.importers.source import ImportOptions, InputShapes, choose_shapes
+from nncompiler.importers.source import ImportOptions, InputShapes, accepting, choose_shapes
 from nncompiler.ir import Graph
 from nncompiler.pipeline import Pipeline
 from nncompiler.runtime.model import Model
@@ -30,6 +31,7 @@ def import_model(
     options = import_options(inputs, outputs, signature, sample_rate, info, custom_ops)
     source = open_model(path, format, options)
     with located(path):
+        source = accepting(source, input_shapes or ())
         return source.build(choose_shapes(source, input_shapes))
 
 
@@ -57,6 +59,7 @@ def compile(
     codegen = CodegenOptions(target, cpu, features, threads=threads)
     compiler = make_compiler(model, format, options, backend, passes, codegen, cache)
     with located(compiler.label):
+        compiler = replace(compiler, source=accepting(compiler.source, input_shapes or ()))
         shapes = choose_shapes(compiler.source, input_shapes)
     executable = None if compiler.open_inputs(shapes) else compiler.compile(shapes)
     return Model(executable, compiler, shapes)

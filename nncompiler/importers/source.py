@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,14 @@ class Source(ABC):
     def inputs(self) -> Sequence[TensorSpec]:
         """The chosen inputs, with None for each dimension that a caller may vary."""
 
+    def input_name(self, name: str) -> str:
+        """The input's own name, if `name` is another spelling of it, such as `x:0` for `x`."""
+        return name
+
+    def feeding(self, names: Collection[str]) -> Source:
+        """The model with these inputs and whichever others it needs, if its inputs can vary."""
+        return self
+
     def default_shapes(self) -> InputShapes:
         """Sizes that the file itself suggests for open dimensions."""
         return {}
@@ -89,10 +97,22 @@ def fits(shape: Sequence[int], spec: TensorSpec) -> bool:
     )
 
 
+def accepting(source: Source, names: Collection[str]) -> Source:
+    """A TensorFlow graph is cut at any tensor that is given a shape or a value."""
+    if not names:
+        return source
+    try:
+        own = {spec.name for spec in source.inputs()}
+    except Error:
+        own = set()  # The cut may leave the input that is refused outside.
+    return source if own >= set(map(source.input_name, names)) else source.feeding(names)
+
+
 def choose_shapes(source: Source, given: InputShapes | None) -> dict[str, tuple[int, ...]]:
     """The given input shapes, checked, over the file's own."""
     specs = {spec.name: spec for spec in source.inputs()}
-    for name, shape in (given or {}).items():
+    given = {source.input_name(name): shape for name, shape in (given or {}).items()}
+    for name, shape in given.items():
         if name not in specs:
             raise unknown_name("input", name, specs)
         if not all(hasattr(size, "__index__") and size >= 0 for size in shape):
@@ -100,5 +120,5 @@ def choose_shapes(source: Source, given: InputShapes | None) -> dict[str, tuple[
         if not fits(shape, specs[name]):
             wanted = format_shape(specs[name].shape)
             raise Error(f"input {name!r} has shape {wanted}, so it cannot be {format_shape(shape)}")
-    shapes = {**source.default_shapes(), **(given or {})}
+    shapes = {**source.default_shapes(), **given}
     return {name: tuple(map(int, shape)) for name, shape in shapes.items()}

@@ -73,6 +73,7 @@ from nncompiler.ops.elementwise import (
     Tanh,
     Xor,
 )
+from nncompiler.ops.foreign import Custom
 from nncompiler.ops.indexing import BatchGather, GatherNd, OneHot, ReverseSequence, ScatterNd
 from nncompiler.ops.integer import Lookup, Offset, Requantize
 from nncompiler.ops.layers import AveragePool, BatchMatMul, Conv3D, Dense
@@ -147,6 +148,7 @@ __all__ = [
     "ConvTranspose",
     "Cos",
     "CumSum",
+    "Custom",
     "Dense",
     "DepthToSpace",
     "Dequantize",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Model:
     ) -> None:
         self._executable, self._compiler, self._shapes = executable, compiler, shapes or {}
         self._variants: dict[tuple[tuple[int, ...], ...], Executable] = {}
+        self._feeding: dict[frozenset[str], Model] = {}
         self._variants_lock = threading.Lock()
         self._accepted = tuple(compiler.source.inputs()) if compiler else self.inputs
         # A count that no call has sends every call down the slow path.
@@ -58,6 +60,13 @@ class Model:
                 "run() takes a dict of arrays by name; call the model to pass them in order"
             )
         names = [spec.name for spec in self._accepted]
+        if self._compiler and inputs.keys() != set(names):
+            spelled, source = inputs, self._compiler.source
+            inputs = {source.input_name(str(name)): array for name, array in spelled.items()}
+            if len(inputs) != len(spelled):
+                raise Error("an input is given twice, under different names")
+            if inputs.keys() != set(names) and (other := self._fed_by(frozenset(inputs))):
+                return other.run(inputs)
         for name in inputs.keys() - names:
             raise unknown_name("input", str(name), names)
         if missing := [name for name in names if name not in inputs]:
@@ -76,6 +85,16 @@ class Model:
         """Write a `.nnc` file for the input shapes that the model was compiled with."""
         executable = self._executable or self._require_compiler().compile(self._shapes)
         executable.save(path)
+
+    def _fed_by(self, names: frozenset[str]) -> Model | None:
+        """This model with other inputs, such as a placeholder that has a default."""
+        compiler = self._require_compiler()
+        if names not in self._feeding:
+            source = compiler.source.feeding(sorted(names))
+            if {spec.name for spec in source.inputs()} != names:
+                return None
+            self._feeding[names] = Model(None, replace(compiler, source=source))
+        return self._feeding[names]
 
     def _require_compiler(self) -> Compiler:
         assert self._compiler

@@ -64,24 +64,34 @@ class Boundary:
             return found
         raise Error("the graph computes nothing\n  name its outputs with --output")
 
-    def default_inputs(self, outputs: Sequence[Tensor], fed: Sequence[Tensor] = ()) -> list[Tensor]:
-        """The placeholders that the outputs need, and those that nothing at all reads."""
-        declared = [self.find(key, "input") for key in self._signature.inputs]
-        cut = Region(self._operations, [*declared, *fed], outputs)
+    def needed_inputs(self, outputs: Sequence[Tensor], fed: Sequence[Tensor] = ()) -> list[Tensor]:
+        """The placeholders that the outputs depend on, short of the `fed` tensors."""
+        cut = Region(self._operations, [*self._declared_inputs, *fed], outputs)
         reached = cut.schedule(follow_controls=False)
         needed = {*outputs, *(tensor for operation in reached for tensor in operation.inputs)}
-        placeholders = [Tensor(o.name) for o in self._written.values() if o.kind in PLACEHOLDERS]
-        unread = {
+        return [tensor for tensor in self._candidates if tensor in needed and tensor not in fed]
+
+    def default_inputs(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """The placeholders that the outputs need, and those that nothing at all reads."""
+        chosen = set(self.needed_inputs(outputs)) | {
             tensor
-            for tensor in declared or placeholders
+            for tensor in self._declared_inputs or self._candidates
             if tensor.node not in self._read_nodes and not isinstance(self._dtype(tensor), str)
         }
-        candidates = dict.fromkeys([*declared, *placeholders])
-        return [t for t in candidates if t not in fed and (t in needed or t in unread)]
+        return [tensor for tensor in self._candidates if tensor in chosen]
 
     def input_type(self, tensor: Tensor) -> TensorType:
         is_placeholder = self._written[tensor.node].kind.startswith("Placeholder")
         return (None if is_placeholder else self._inferred(tensor)) or self._declared(tensor)
+
+    @cached_property
+    def _declared_inputs(self) -> list[Tensor]:
+        return [self.find(key, "input") for key in self._signature.inputs]
+
+    @cached_property
+    def _candidates(self) -> list[Tensor]:
+        placeholders = (Tensor(o.name) for o in self._written.values() if o.kind in PLACEHOLDERS)
+        return list(dict.fromkeys([*self._declared_inputs, *placeholders]))
 
     @cached_property
     def _read_nodes(self) -> set[str]:
@@ -101,7 +111,7 @@ class Boundary:
     def _inferred(self, tensor: Tensor) -> TensorType | None:
         """The type that the part of the graph which is cut off would give, if it converts."""
         b = Builder(Graph())
-        placeholders = [t for t in self.default_inputs([tensor]) if t != tensor]
+        placeholders = [t for t in self.needed_inputs([tensor]) if t != tensor]
         fed = [t for t in placeholders if not isinstance(self._dtype(t), str)]
         arguments = [b.graph.add_input(self._declared(t)) for t in fed]
         region = Region(self._operations, fed, [tensor])

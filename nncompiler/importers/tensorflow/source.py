@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -76,13 +77,14 @@ class TensorFlowSource(Source):
         return next((own for own, fed in self._inputs.items() if fed == tensor), name)
 
     def feeding(self, names: Collection[str]) -> Source:
-        extra = [name for name in names if self.input_name(name) not in self._inputs]
-        if self._inputs_were_chosen or not extra:
+        if self._inputs_were_chosen:
             return self
-        cuts = {n: t for n, t in self._inputs.items() if n in map(self.input_name, names)}
-        other = object.__new__(type(self))
-        vars(other).update({key: value for key, value in vars(self).items() if key != "_types"})
-        other._inputs = self._with_defaults(cuts | self._find_inputs(extra))
+        fed = self._find_inputs(map(self.input_name, names))
+        needed = self._boundary.needed_inputs(list(self._outputs.values()), list(fed.values()))
+        chosen = fed | {self.input_name(str(tensor)): tensor for tensor in needed}
+        other = copy(self)
+        other._inputs = {name: chosen[name] for name in (*self._inputs, *chosen) if name in chosen}
+        vars(other).pop("_types", None)
         return other
 
     def build(self, shapes: InputShapes) -> Graph:
@@ -144,8 +146,8 @@ class TensorFlowSource(Source):
         return found
 
     def _with_defaults(self, fed: dict[str, Tensor]) -> dict[str, Tensor]:
-        rest = self._boundary.default_inputs(list(self._outputs.values()), list(fed.values()))
-        return fed | {str(tensor): tensor for tensor in rest}
+        rest = self._boundary.default_inputs(list(self._outputs.values()))
+        return fed | {str(tensor): tensor for tensor in rest if tensor not in fed.values()}
 
     def _convert(
         self, converter: Converter, types: Mapping[str, TensorType], shapes: InputShapes
