@@ -196,7 +196,7 @@ class QuantizedLstm(Op):
 
 
 class QuantizedSvdf(Op):
-    """`op` in integers. The state has no zero point."""
+    """`op` in integers."""
 
     accepts_quantized = True
     op: Svdf

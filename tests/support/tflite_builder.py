@@ -136,6 +136,7 @@ class SubgraphBuilder:
                 "OperatorCode",
                 builtin_code=code,
                 deprecated_builtin_code=min(code, 127),
+                version=2 if kind == "BROADCAST_TO" else 1,  # LiteRT has no version 1 of it.
                 custom_code=kind if is_custom else None,
             )
         )

@@ -50,11 +50,42 @@ def conv_3d(b: Builder, op: SourceOp) -> Value:
     return _layer(op, ops.Conv3D(**_window(op, "dhw")), x, op.weights(1, x))
 
 
-@converts("TRANSPOSE_CONV", types=WEIGHTED, limits="constant output shape")
+def _transposed_operands(b: Builder, op: SourceOp, rank: int) -> tuple[Value, tuple[int, ...]]:
+    """The input and the output's spatial sizes. Given at run time, they must be as declared."""
+    shape, x = op.input(0), op.input(2)
+    declared = op.converter.subgraph.tensor(op.record.outputs[0]).open_shape
+    if shape.constant is not None or len(declared) != rank or None in declared:
+        return x, op.integers(0, "output shape", rank)[1:-1]
+    differs = b.add(ops.NotEqual(), shape, np.array(declared, shape.dtype))
+    zero = b.add(ops.CheckIndex(1), b.add(ops.Reduce("max", (0,)), b.add(ops.Cast(I32), differs)))
+    # Reading the input through the check keeps it from being removed as unused.
+    x = b.add(ops.Gather(), b.add(ops.ExpandDims(0), x), zero)
+    return x, op.output_type().dims[1:-1]
+
+
+@converts("TRANSPOSE_CONV", types=WEIGHTED, limits="constant or declared output shape")
 def transpose_conv(b: Builder, op: SourceOp) -> Value:
-    x, image = op.input(2), op.integers(0, "output shape", 4)[1:3]
+    x, image = _transposed_operands(b, op, 4)
     layer = ops.ConvTranspose(image, **_window(op))
     return _layer(op, layer, x, op.weights(1, x, (1, 2, 3, 0)), bias_at=3)
+
+
+@converts("CONV_3D_TRANSPOSE", types=FLOAT, limits="constant or declared output shape")
+def conv_3d_transpose(b: Builder, op: SourceOp) -> Value:
+    """An ordinary convolution, by the mirrored kernel, of the input spread out with zeros."""
+    x, volume = _transposed_operands(b, op, 5)
+    weights = b.add(ops.Reverse((0, 1, 2)), op.weights(1, x, (0, 1, 2, 4, 3)))
+    forward, window = ops.Conv3D(**_window(op, "dhw")), weights.dims[:3]
+    geometry = forward.strides, forward.spans(window), forward.pads(volume, window)
+    for axis, (size, stride, span, (before, _)) in enumerate(
+        zip(volume, *geometry, strict=True), 1
+    ):
+        steps, between = np.divmod(np.arange(size + span - 1) + before - span + 1, stride)
+        is_input = (between == 0) & (steps >= 0) & (steps < x.dims[axis])
+        with_zero = b.add(ops.Pad(tuple((0, int(at == axis)) for at in range(5))), x)
+        x = b.add(ops.Gather(axis), with_zero, np.where(is_input, steps, x.dims[axis]))
+    layer = ops.Conv3D(strides=(1, 1, 1), dilations=forward.dilations)
+    return _layer(op, layer, x, weights, bias_at=3)
 
 
 @converts("Convolution2DTransposeBias", types=FLOAT)
