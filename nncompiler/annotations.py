@@ -18,7 +18,7 @@ _ACCEPTED: dict[Any, Any] = {
 
 
 @cache
-def field_types(cls: type[Any]) -> dict[str, Any]:
+def field_types(cls: type) -> dict[str, Any]:
     """The annotation of each field that the constructor takes."""
     try:
         hints = get_type_hints(cls)
@@ -58,7 +58,7 @@ def describe(annotation: Any) -> str:
     return "none" if annotation is NoneType else getattr(origin or annotation, "__name__", "any")
 
 
-def check_field(cls: type[Any], kind: str, name: str, value: Any) -> None:
+def check_field(cls: type, kind: str, name: str, value: Any) -> None:
     """`kind` is what messages call a field."""
     annotations = field_types(cls)
     if name not in annotations:
@@ -69,7 +69,7 @@ def check_field(cls: type[Any], kind: str, name: str, value: Any) -> None:
         raise Error(f"{kind} {name!r} must be {describe(annotations[name])}, not {given}")
 
 
-def check_complete(cls: type[Any], kind: str, given: Mapping[str, Any]) -> None:
+def check_complete(cls: type, kind: str, given: Mapping[str, Any]) -> None:
     for field in fields(cls):
         is_required = field.init and field.default is field.default_factory is MISSING
         if is_required and field.name not in given:

@@ -99,7 +99,7 @@ def describe_exception(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})"
     text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    frames = extract_tb(error.__traceback__)
+    frames = list(extract_tb(error.__traceback__))
     plugins = {m.__file__ for n, m in sys.modules.items() if n.startswith("nnc_plugin_")}
     frames = [frame for frame in frames if frame.filename in plugins] or frames
     return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text

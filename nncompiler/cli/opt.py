@@ -28,9 +28,9 @@ from nncompiler.pipeline.syntax import format_option
 class OptionalModel(ModelOptions):
     """Listing passes needs the plugins and the pipeline, but no model."""
 
-    path: Annotated[  # type: ignore[assignment]
+    path: Annotated[
         Path | None, typer.Argument(metavar="MODEL", help="A model, or a .nnir file.")
-    ] = None
+    ] = None  # type: ignore[assignment]
 
 
 def opt(

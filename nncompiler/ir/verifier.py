@@ -107,15 +107,17 @@ def _verify_edges(graph: Graph, node: Node[Op]) -> None:
     for position, value in enumerate(node.inputs):
         if value.node not in graph or value not in value.node.outputs:
             raise Error(f"operand {position} was erased, or belongs to another graph")
-    recorded = {(key, source) for source, keys in graph.dataflow.pred[node].items() for key in keys}
+    edges = graph.dataflow.pred[node].items()
+    recorded: set[object] = {(position, source) for source, keys in edges for position in keys}
     if recorded != {(position, value.node) for position, value in enumerate(node.inputs)}:
         raise Error("its operands were assigned directly; use Graph.set_inputs")
 
 
 def _verify_attributes(op: Op) -> None:
-    for name in field_types(type(op)):
+    cls: type = type(op)
+    for name in field_types(cls):
         value = getattr(op, name)
-        check_field(type(op), "attribute", name, value)
+        check_field(cls, "attribute", name, value)
         if isinstance(value, Op):
             _verify_attributes(value)
 

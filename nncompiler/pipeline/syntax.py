@@ -40,7 +40,7 @@ def _scan(item: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
         at = match.end()
 
 
-def typed_options(cls: type[Any], texts: Mapping[str, str]) -> dict[str, Any]:
+def typed_options(cls: type, texts: Mapping[str, str]) -> dict[str, Any]:
     """Keywords for a pass's constructor, converted as its fields are annotated."""
     annotations, options = field_types(cls), {}
     for key, text in texts.items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from nncompiler.backend import CodegenOptions, check_lowered, find_backend
 from nncompiler.ir import Array, Graph, TensorType
-from nncompiler.pipeline import Pipeline
+from nncompiler.pipeline import Pass, Pipeline
 from nncompiler.runtime.executable import Executable
 
 Samples: TypeAlias = Sequence[Sequence[Array]]
@@ -24,10 +24,15 @@ class Finding:
     text: str
 
 
-def on_reference(graph: Graph) -> Executable:
-    """A copy of the graph, at any stage of the pipeline, on the reference backend."""
+def on_reference(graph: Graph, configured: Iterable[Pass] = ()) -> Executable:
+    """A copy of the graph, at any stage of the pipeline, on the reference backend.
+
+    The passes that lower it take their options from their namesakes in `configured`.
+    """
     backend, lowered = find_backend("reference"), graph.copy()
-    Pipeline.parse(backend.default_pipeline).run(lowered)
+    namesakes = {step.name: step for step in configured}
+    needed = Pipeline.parse(backend.default_pipeline).passes
+    Pipeline(namesakes.get(step.name, step) for step in needed).run(lowered)
     check_lowered(lowered)
     return backend.compile(lowered, CodegenOptions())
 

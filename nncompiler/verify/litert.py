@@ -1,5 +1,7 @@
 """Compares a TFLite model with LiteRT's reference kernels, layer by layer."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import networkx as nx
@@ -9,7 +11,7 @@ from nncompiler.importers.source import ImportOptions, InputShapes
 from nncompiler.importers.tflite.reader import ABSENT, ModelFile, Operator, Subgraph
 from nncompiler.importers.tflite.selection import needed_operators, select
 from nncompiler.importers.tflite.source import TFLiteSource
-from nncompiler.ir import Graph, TensorType
+from nncompiler.ir import Array, Graph, TensorType
 from nncompiler.peers import LiteRT
 from nncompiler.verify.compare import (
     Finding,
@@ -41,13 +43,15 @@ def check_against_litert(
         for index in operator.outputs
         if main.tensor(index).is_supported
     }
-    names = tuple(main.names[index] for index in layers)
-    probe = TFLiteSource(data, replace(options, outputs=names or None)).build(shapes)
-    isolated = _isolate(probe, list(layers))
-    expected, tensors = [], []
+    expected, calls = [], []
     for inputs in samples:
         expected.append(peer(*inputs))
-        tensors.append([peer.tensor(index) for index in isolated.values()])
+        calls.append(_read_tensors(peer, layers))
+    indices = [index for index in layers if all(index in call for call in calls)]
+    names = tuple(main.names[index] for index in indices)
+    probe = TFLiteSource(data, replace(options, outputs=names or None)).build(shapes)
+    isolated = _isolate(probe, indices)
+    tensors = [[call[index] for index in isolated.values()] for call in calls]
     for (position, index), array in zip(isolated.items(), tensors[0], strict=True):
         type_ = probe.outputs[position].type
         if (type_.dtype, type_.shape) != (array.dtype, array.shape):
@@ -75,6 +79,14 @@ def check_against_litert(
     ours = run_all(on_reference(whole).run, samples)
     problem = output_difference((p.name for p in whole.output_ports), ours, expected, tolerance)
     return _conclude(len(isolated), excuses, problem)
+
+
+def _read_tensors(peer: LiteRT, indices: Iterable[int]) -> dict[int, Array]:
+    tensors = {}
+    for index in indices:
+        with suppress(Error):  # LiteRT gives no memory to a loop's results that nothing reads.
+            tensors[index] = peer.tensor(index)
+    return tensors
 
 
 def _failure(operator: Operator, found: str) -> Finding:

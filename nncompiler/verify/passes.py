@@ -17,7 +17,7 @@ class _ChangedError(Exception):
 
 
 class PassChecker:
-    """Edits `graph`. `samples` and `expected` follow it through intended changes of interface."""
+    """Edits `graph`. `samples` follow it through intended changes of interface."""
 
     def __init__(
         self, graph: Graph, samples: Samples, tolerance: float, intended: Collection[str] = ()
@@ -26,10 +26,12 @@ class PassChecker:
         self._inputs = Signature.of(graph).inputs
         self._excused: list[str] = []
         self.samples = samples
-        self.expected = run_all(on_reference(graph).run, samples)
+        self._pipeline = Pipeline()
+        self._expected: Samples = []
 
     def check(self, pipeline: Pipeline) -> Finding:
-        self._excused = []
+        self._pipeline, self._excused = pipeline, []
+        self._expected = self._results()
         try:
             pipeline.run(self._graph, hooks=[self._after_pass], verify_each=True)
         except _ChangedError as change:
@@ -51,11 +53,11 @@ class PassChecker:
         if inputs != self._inputs:
             return "the inputs have changed; if that is meant, set changes_results = True on it"
         try:
-            results = run_all(on_reference(self._graph).run, self.samples)
+            results = self._results()
         except Error as error:
             return f"the graph no longer runs: {error}"
         names = (port.name for port in self._graph.output_ports)
-        return output_difference(names, results, self.expected, self._tolerance)
+        return output_difference(names, results, self._expected, self._tolerance)
 
     def _accept(self, inputs: tuple[TensorSpec, ...]) -> None:
         if [spec.shape for spec in inputs] != [spec.shape for spec in self._inputs]:
@@ -67,7 +69,10 @@ class PassChecker:
             list(map(_convert, arrays, self._inputs, inputs)) for arrays in self.samples
         ]
         self._inputs = inputs
-        self.expected = run_all(on_reference(self._graph).run, self.samples)
+        self._expected = self._results()
+
+    def _results(self) -> Samples:
+        return run_all(on_reference(self._graph, self._pipeline.passes).run, self.samples)
 
 
 def _convert(array: Array, old: TensorSpec, new: TensorSpec) -> Array:

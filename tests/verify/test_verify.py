@@ -142,6 +142,12 @@ def test_flags_that_change_the_interface_are_not_blamed(verify, tmp_path):
     assert "on purpose: float-softmax, float-inputs, float-outputs" in out
 
 
+def test_the_reference_is_lowered_with_the_pipelines_options(verify, tmp_path):
+    path = dense_then_softmax(tmp_path, "int8", scale=0.02)
+    out = verify(path, "-p", "legalize-quant{match=tflite-micro}", "--samples", "30")
+    assert "passes: ok" in out
+
+
 def test_dynamic_range_layers_are_expected_to_differ(verify, tmp_path):
     out = verify(dense_then_softmax(tmp_path, "float32"), "--against", "litert")
     assert "1 of 2 layers match" in out and "'dense' (FULLY_CONNECTED) is dynamic-range" in out
