@@ -1,4 +1,4 @@
-"""Timing that is fair to every contestant, and the inputs and checks that come before it."""
+"""Timing that is fair to every contestant, and inputs to time a model on."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -6,12 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncompiler.errors import Error
-from nncompiler.ir.types import Array, TensorType, dtype_range
-from nncompiler.runtime.executable import Executable, TensorSpec
-
-TOLERANCE = 1e-4
-"""How far a float result may be off, as a share of the largest expected magnitude."""
+from nncompiler.ir.types import Array, TensorType
+from nncompiler.runtime.executable import Executable
+from nncompiler.verify.samples import sample_inputs
 
 MIN_ROUNDS = 5
 TURN_SECONDS = 0.03
@@ -19,48 +16,19 @@ _SHORTEST_SAMPLE = 1e-4
 """Quicker calls are timed several at once, so that reading the clock does not count."""
 _IDLE_WINDOW = 0.011
 """Longer than a scheduler tick, which is when other threads' CPU time is booked."""
-_INDEX_RANGES = ((0, 99), (0, 3), (0, 1), (0, 0), (1, 1))
 
 
-def random_inputs(executable: Executable, seed: int = 0) -> list[Array]:
-    """Seeded inputs that the model accepts. Wide integers may be indices, so they stay small."""
-    rng = np.random.default_rng(seed)
-    for index_range in _INDEX_RANGES:
-        inputs = [_random_array(rng, spec, index_range) for spec in executable.signature.inputs]
+def random_inputs(executable: Executable) -> list[Array]:
+    """Seeded inputs that the model accepts. Its state is left as it began."""
+    types = [TensorType(s.dtype, s.shape, s.quantization) for s in executable.signature.inputs]
+
+    def first_call(inputs: Sequence[Array]) -> list[Array]:
         try:
-            executable.run(inputs)
-            return inputs
-        except Error as error:
-            refusal = error
+            return executable.run(inputs)
         finally:
             executable.reset()
-    raise Error(f"random inputs do not suit this model: {refusal}\n  give real ones with -i FILE")
 
-
-def _random_array(
-    rng: np.random.Generator, spec: TensorSpec, index_range: tuple[int, int]
-) -> Array:
-    shape = TensorType(spec.dtype, spec.shape).dims
-    if spec.dtype.kind == "f":
-        return rng.uniform(-1, 1, shape).astype(spec.dtype)
-    is_data = spec.quantization or spec.dtype.itemsize == 1
-    low, high = dtype_range(spec.dtype) if is_data else index_range
-    return np.asarray(rng.integers(low, high, shape, spec.dtype, endpoint=True))
-
-
-def disagreement(got: Array, want: Array, tolerance: float = TOLERANCE) -> str | None:
-    """How two results differ, unless integers are identical and floats are within `tolerance`."""
-    if (got.dtype, got.shape) != (want.dtype, want.shape):
-        return f"is {TensorType(got.dtype, got.shape)}, not {TensorType(want.dtype, want.shape)}"
-    if want.dtype.kind == "f":
-        allowed = tolerance * np.abs(want[np.isfinite(want)]).max(initial=0)
-        wrong = ~np.isclose(got, want, rtol=0, atol=allowed, equal_nan=True)
-    else:
-        wrong = got != want
-    if not wrong.any():
-        return None
-    largest = np.abs(got[wrong].astype(float) - want[wrong]).max()
-    return f"differs in {wrong.sum()} of {want.size} values, by up to {largest:.3g}"
+    return sample_inputs(types, first_call)
 
 
 @dataclass(frozen=True)

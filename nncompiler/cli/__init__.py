@@ -14,7 +14,7 @@ from nncompiler.cli.console import note
 from nncompiler.cli.options import expand_option_groups
 from nncompiler.errors import Error
 
-COMMANDS = ("compile", "run", "opt", "verify")
+COMMANDS = ("compile", "run", "bench", "opt", "inspect", "verify")
 
 
 def _print_version(wanted: bool) -> None:
@@ -77,7 +77,7 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    note("warning: " + " ".join(str(message).split()))
+    note("warning: " + "; ".join(line.strip() for line in str(message).splitlines()))
 
 
 def _discard_stdout() -> None:

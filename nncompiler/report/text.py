@@ -1,5 +1,8 @@
 """Names and quantities, written for people."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from nncompiler.ir.types import Quantization, TensorType
 from nncompiler.runtime.executable import TensorSpec
 
@@ -40,3 +43,21 @@ def format_quantization(quantization: Quantization | None) -> str:
 
 def format_spec(spec: TensorSpec) -> str:
     return str(TensorType(spec.dtype, spec.shape))
+
+
+def format_sources(sources: Sequence[str], width: int = 50) -> str:
+    """Layer names can be whole paths; their ends say the most."""
+    return ", ".join(name if len(name) <= width else f"...{name[3 - width :]}" for name in sources)
+
+
+def format_value(value: Any) -> str:
+    """A JSON value in a table cell. Long lists, such as per-channel scales, are cut short."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}={format_value(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        rest = [f"... {len(value)} in all"] if len(value) > 8 else []
+        shown = ["?" if item is None else format_value(item) for item in value[: 3 if rest else 8]]
+        return f"[{', '.join([*shown, *rest])}]"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,180 @@
+"""`nnc bench`."""
+
+import json
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from nncompiler.benchmark import random_inputs, time_interleaved, time_steps
+from nncompiler.cli.console import say, table, working
+from nncompiler.cli.data import DataOptions, shapes_of
+from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
+from nncompiler.errors import Error, located
+from nncompiler.importers.source import ImportOptions, InputShapes
+from nncompiler.ir import Array
+from nncompiler.peers import LiteRT
+from nncompiler.report.text import format_seconds, format_sources
+from nncompiler.runtime.executable import Executable, Signature
+from nncompiler.verify.compare import output_difference
+
+
+class Peer(StrEnum):
+    LITERT = "litert"
+
+
+def bench(
+    model: ModelOptions,
+    data: DataOptions,
+    backend: BackendOptions,
+    against: Annotated[Peer | None, Option(help="Also time LiteRT, with XNNPACK.")] = None,
+    no_reference: Annotated[
+        bool, Option("--no-reference", help="Neither check against the reference nor time it.")
+    ] = False,
+    tolerance: Annotated[
+        float,
+        Option(metavar="RATIO", min=0, help="Float error allowed, over the largest magnitude."),
+    ] = 1e-4,
+    seconds: Annotated[
+        float, Option(metavar="S", min=0, max=3600, help="About how long to measure.")
+    ] = 2.0,
+    profile: Annotated[bool, Option("--profile", help="Time each kernel too.")] = False,
+    html: Annotated[
+        Path | None, value_option("--html", metavar="OUT.html", help="Draw the profile.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+) -> None:
+    """Check that the compiled model agrees with the NumPy reference, then time both."""
+    if against and model.import_options != ImportOptions():
+        raise typer.BadParameter("LiteRT is timed on whole models only", param_hint="--against")
+    start = time.perf_counter()
+    compiler = backend.compiler(model)
+    files = data.read(compiler.source.inputs()) if data.data else []
+    shapes = model.shapes(
+        compiler.source, shapes_of(files, compiler.source.inputs()) if files else {}
+    )
+    with working(f"compiling {model.path}"):
+        executable = compiler.compile(shapes)
+    compile_seconds = time.perf_counter() - start
+    given = data.arrays(files, executable.signature.inputs) if files else None
+
+    with located(model.path), working(f"timing {model.path}"):
+        inputs = given or random_inputs(executable)
+        results = executable.run(inputs)
+        names = [spec.name for spec in executable.signature.outputs]
+
+        def difference(expected: Sequence[Array]) -> str | None:
+            return output_difference(names, [results], [expected], tolerance)
+
+        calls: dict[str, Callable[[], object]] = {backend.backend: partial(executable.run, inputs)}
+        agrees_with = []
+        if not no_reference and backend.backend != "reference":
+            reference = _reference(model, shapes, executable.signature)
+            if found := difference(reference.run(inputs)):
+                raise Error(f"against the reference, {found}\n  find the cause with `nnc verify`")
+            calls["reference"] = partial(reference.run, inputs)
+            agrees_with.append("reference")
+        if against:
+            # Not an error: LiteRT rounds activations in dynamic-range models, and we do not.
+            if found := difference(LiteRT(model.path, reference=True)(*inputs)):
+                warnings.warn(f"against LiteRT's reference kernels, {found}", stacklevel=1)
+            else:
+                agrees_with.append("litert")
+            peer = LiteRT(model.path, threads=backend.threads)
+            peer(*inputs)
+            calls["litert"] = partial(peer.run, inputs)
+        timings = time_interleaved(calls, seconds)
+        ours = timings[backend.backend].median
+        report: dict[str, Any] = {
+            "model": str(model.path),
+            "backend": backend.backend,
+            "threads": backend.threads,
+            "compile_seconds": compile_seconds,
+            "agrees_with": agrees_with,
+            "timings": {
+                name: {"median_seconds": t.median, "spread": t.spread, "rounds": len(t.rounds)}
+                for name, t in timings.items()
+            },
+            "speedup": {n: t.median / ours for n, t in timings.items() if n != backend.backend},
+        }
+        if profile or html:
+            instrumented = backend.compiler(model, profile=True).compile(shapes)
+            report["profile"] = _profile(instrumented, inputs, seconds / 2)
+    if html:
+        from nncompiler.report.pages import write_page
+
+        write_page(html, "profile", report=report)
+    if as_json:
+        say(json.dumps(report, indent=2))
+    else:
+        _show(report)
+
+
+def _reference(model: ModelOptions, shapes: InputShapes, signature: Signature) -> Executable:
+    """The model without the passes of `-p`, so that the check covers them."""
+    reference = BackendOptions("reference").compiler(replace(model, passes=None)).compile(shapes)
+    pairs = zip(reference.signature.inputs, signature.inputs, strict=False)
+    if len(signature.inputs) != len(reference.signature.inputs) or any(
+        (a.dtype, a.shape) != (b.dtype, b.shape) for a, b in pairs
+    ):
+        raise Error("the passes change the model's inputs\n  time it alone, with --no-reference")
+    return reference
+
+
+def _profile(executable: Any, inputs: Sequence[Array], seconds: float) -> list[dict[str, Any]]:
+    if not hasattr(executable, "profile"):
+        raise Error("only the llvm backend has kernels to profile")
+    times = time_steps(partial(executable.profile, inputs), seconds)
+    total = sum(times)
+    return [
+        {
+            "kind": step.kind,
+            "sources": list(step.sources),
+            "seconds": spent,
+            "share": spent / total if total else 0.0,
+            "macs": step.macs,
+            "gmacs_per_second": step.macs / spent / 1e9 if spent else 0.0,
+        }
+        for step, spent in zip(executable.artifact.steps, times, strict=True)
+    ]
+
+
+def _show(report: Mapping[str, Any]) -> None:
+    threads = f"{report['threads']} thread{'s' * (report['threads'] != 1)}"
+    say(f"{report['model']}: compiled in {format_seconds(report['compile_seconds'])}, {threads}")
+    if report["agrees_with"]:
+        say(f"results agree with {' and '.join(report['agrees_with'])}")
+    say()
+    header = ("runner", "median", "spread", f"speed-up of {report['backend']}")
+    rows = [
+        (
+            name,
+            format_seconds(timing["median_seconds"]),
+            f"{timing['spread']:.1%}",
+            f"{report['speedup'][name]:,.2f}x" if name in report["speedup"] else "",
+        )
+        for name, timing in report["timings"].items()
+    ]
+    table(header, rows, right=header[1:])
+    if "profile" in report:
+        say()
+        kernels = [
+            (
+                index,
+                step["kind"],
+                format_seconds(step["seconds"]),
+                f"{step['share']:.1%}",
+                f"{step['gmacs_per_second']:.1f}" if step["macs"] else "",
+                format_sources(step["sources"]),
+            )
+            for index, step in enumerate(report["profile"])
+        ]
+        columns = ("#", "kernel", "time", "share", "GMAC/s", "source layers")
+        table(columns, kernels, right=("#", "time", "share", "GMAC/s"))

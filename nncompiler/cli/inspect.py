@@ -1,0 +1,97 @@
+"""`nnc inspect`."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nncompiler.cli.console import heading, say, table, working
+from nncompiler.cli.data import write_npz
+from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
+from nncompiler.errors import Error, located
+from nncompiler.importers.source import InputShapes, Source
+from nncompiler.ir import Graph
+from nncompiler.report.inspection import Inspection
+from nncompiler.report.text import printable
+
+
+def inspect(
+    model: ModelOptions,
+    backend: BackendOptions,
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    weights: Annotated[
+        Path | None, value_option("--weights", metavar="OUT.npz", help="Extract the weights.")
+    ] = None,
+    html: Annotated[
+        Path | None,
+        value_option("--html", metavar="OUT.html", help="Write a page with graphs and tables."),
+    ] = None,
+) -> None:
+    """Show what is in a model file, whether or not it can be compiled."""
+    source = model.open()
+    with located(model.path):
+        description = source.describe()
+    shapes: InputShapes = model.shapes(source) if model.input_shape else {}
+    graph, problem = None, None
+    try:
+        shapes = _single_samples(source) | model.shapes(source)
+        graph = source.build(shapes)
+    except Error as error:
+        problem = str(error)
+        warnings.warn(f"this model does not import: {problem}", stacklevel=1)
+    inspection = Inspection(description, graph, problem)
+
+    if weights:
+        write_npz(weights, description.weights.items())
+    if html:
+        from nncompiler.report.pages import write_page
+
+        with working(f"compiling {model.path}"):
+            stages = _stages(model, backend, graph, shapes) if graph is not None else {}
+        contents = {"problem": problem} | stages
+        write_page(html, "model", title=str(model.path), inspection=inspection, **contents)
+    if as_json:
+        say(json.dumps(inspection.as_json(), indent=2))
+    elif html or weights:
+        say("\n".join(f"wrote {path}" for path in (weights, html) if path))
+    else:
+        _show(str(model.path), inspection)
+
+
+def _single_samples(source: Source) -> dict[str, tuple[int, ...]]:
+    """Shapes for the inputs of which only the batch size is open."""
+    return {
+        spec.name: tuple(size or 1 for size in spec.shape)
+        for spec in source.inputs()
+        if spec.shape and spec.shape[0] is None and all(spec.shape[1:])
+    }
+
+
+def _stages(
+    model: ModelOptions, backend: BackendOptions, graph: Graph, shapes: InputShapes
+) -> dict[str, Any]:
+    """The graph before and after the passes, and the arena, as far as compilation gets."""
+    compiler = backend.compiler(model)
+    stages: dict[str, Any] = {"before": graph, "pipeline": str(compiler.pipeline)}
+    try:
+        compiler.pipeline.run(after := graph.copy())
+        stages["after"] = after
+        stages["artifact"] = getattr(compiler.compile(shapes), "artifact", None)
+    except Error as error:
+        stages["problem"] = str(error)
+        warnings.warn(f"the page is incomplete: {error}", stacklevel=1)
+    return stages
+
+
+def _show(title: str, inspection: Inspection) -> None:
+    heading(title)
+    facts = inspection.facts()
+    width = max(map(len, facts))
+    for name, text in facts.items():
+        say(f"  {name:{width}}  {printable(text)}")
+    for found in inspection.tables():
+        say()
+        heading(found.title)
+        table(found.header, found.rows, found.numeric)
