@@ -1,0 +1,1 @@
+"""Intrinsics, one file per instruction set."""

@@ -1,0 +1,106 @@
+"""Builds one kernel: a function over a range of work units, and the tensors it touches."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from nncompiler.ir.types import I32, U8, Array, DType, TensorType
+from nncompiler.runtime.abi import Slot
+
+from .builder import POINTER, FunctionBuilder, Memory
+from .index import Index, dot
+from .target import Target
+from .vector import Vec, llvm_type
+from .views import Buffer, View
+
+
+class KernelBuilder(FunctionBuilder):
+    """Emits `void kernel(slots, offsets, begin, end, thread)`.
+
+    Each tensor is at `slots[s] + offsets[i]`. The offsets come from a table, so layers of the
+    same shape share one function.
+    """
+
+    def __init__(self, module: Any, target: Target, name: str, threads: int) -> None:
+        index = llvm_type(target.index_dtype)
+        super().__init__(module, target, name, [POINTER, POINTER, index, index, index])
+        self.threads = threads
+        self.arguments: list[tuple[Buffer, int]] = []
+        """The buffer and byte offset behind each entry of `offsets`."""
+        self.unit_count = 1
+        self.failure: str | None = None
+        self._slots, self._offsets = (
+            self.memory(pointer, target.index_dtype) for pointer in self.function.args[:2]
+        )
+        self._pointers: dict[tuple[Buffer, int], Any] = {}
+        self._constants: dict[int, View] = {}
+        self._prologue = self.code.block
+        self.code.position_at_end(self.function.append_basic_block("body"))
+
+    def finish(self) -> None:
+        self.code.ret_void()
+        self.code.position_at_end(self._prologue)
+        self.code.branch(self.function.blocks[1])
+        self.function.linkage = "internal"
+
+    @contextmanager
+    def units(self, count: int) -> Iterator[Index]:
+        """The outermost loop. Its iterations are independent, and threads share them out."""
+        self.unit_count = count
+        if count == 1:
+            yield Index()
+            return
+        with self.loop(Index.of(self.parameter(3)), Index.of(self.parameter(2))) as unit:
+            yield unit
+
+    def tensor(self, view: View) -> Memory:
+        """The first element of a view, as stored."""
+        key = (view.buffer, view.start * view.storage.itemsize)
+        if key not in self._pointers:
+            with self.code.goto_block(self._prologue):
+                base = self.memory(self._slots.load_pointer(view.buffer.slot), U8)
+                offset = Index.of(self._offsets.load(len(self.arguments)))
+                self._pointers[key] = base.address(offset)
+            self.arguments.append(key)
+        return self.memory(self._pointers[key], view.storage)
+
+    def constant_view(self, array: Array) -> View:
+        if id(array) not in self._constants:
+            self._constants[id(array)] = View.constant(array)
+        return self._constants[id(array)]
+
+    def table(self, array: Array) -> Memory:
+        """An array stored with the weights."""
+        return self.tensor(self.constant_view(array))
+
+    def scratch(self, dtype: DType, size: int) -> Memory:
+        """Arena space that only the running thread uses."""
+        size = -(-size // self.target.alignment) * self.target.alignment
+        memory = self.tensor(View.allocate("scratch", TensorType(dtype, (self.threads, size))))
+        return (
+            (memory + Index.of(self.parameter(4)) * size).pinned() if self.threads > 1 else memory
+        )
+
+    def load(self, view: View, index: Sequence[Index | int], lanes: int = 1, axis: int = -1) -> Vec:
+        """The stored elements from `index` onwards along `axis`."""
+        stride = view.strides[axis] if lanes > 1 else 1
+        return self.tensor(view).load(dot(index, view.strides), lanes, stride)
+
+    def store(self, view: View, index: Sequence[Index | int], vector: Vec, axis: int = -1) -> None:
+        stride = view.strides[axis] if vector.lanes > 1 else 1
+        self.tensor(view).store(dot(index, view.strides), vector, stride)
+
+    def checked_index(self, indices: Vec, size: int) -> Vec:
+        """The indices, with any that is out of range reported and replaced by 0."""
+        self.failure = f"an index is out of range for a dimension of size {size}"
+        wide = indices.to(I32) if indices.dtype.itemsize < 4 else indices
+        outside = (wide < 0) | (wide >= size)
+        lanes = [outside.lane(lane) for lane in range(outside.lanes)]
+        failed = lanes[0]
+        for lane in lanes[1:]:
+            failed |= lane
+        with self.when(failed):
+            # The table's address tells the runtime which step this was.
+            table = self.code.ptrtoint(self._offsets.pointer, llvm_type(self._slots.dtype))
+            self._slots.store(Slot.STATUS, Vec(self.code, table, self._slots.dtype))
+        return outside.select(0, indices)

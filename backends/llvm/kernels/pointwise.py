@@ -1,0 +1,75 @@
+"""Kernels that visit each element once: elementwise chains, copies and fills."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ..expression import Expression, Point, shift
+from ..index import Index
+from ..kernel_builder import KernelBuilder
+from ..views import View, broadcast_strides
+from .base import Kernel
+
+
+def merge_axes(shape: Sequence[int], accesses: Iterable[Sequence[int]]) -> dict[int, int]:
+    """The loops to run, as {axis: extent}: axes that every access crosses evenly become one.
+
+    A merged loop counts along its innermost axis, past that axis's end.
+    """
+    strides = [broadcast_strides(access, len(shape)) for access in accesses]
+    loops: dict[int, int] = {}
+    inner = -1
+    for axis in reversed(range(len(shape))):
+        if shape[axis] == 1:
+            continue
+        if loops and all(each[axis] == each[inner] * loops[inner] for each in strides):
+            loops[inner] *= shape[axis]
+        else:
+            loops[inner := axis] = shape[axis]
+    return dict(reversed(loops.items()))
+
+
+def place(rank: int, coordinates: Mapping[int, Index]) -> list[Index]:
+    return [coordinates.get(axis, Index()) for axis in range(rank)]
+
+
+def sweep(
+    k: KernelBuilder, rank: int, loops: Mapping[int, int], width: int, shared: bool = True
+) -> Iterator[Point]:
+    """Points that cover the loops, vectorised along the last. Threads share them if `shared`."""
+    if not loops:
+        yield Point(place(rank, {}))
+        return
+    *outer, axis = loops
+    extent, extents = loops[axis], [loops[each] for each in outer]
+    with (k.units if shared else k.loop)(
+        math.prod(extents) if outer else -(-extent // width)
+    ) as at:
+        coordinates = dict(zip(outer, at.unravel(extents), strict=True))
+        for start, lanes in k.tiles(extent, width) if outer else k.tile_at(at, extent, width):
+            yield Point(place(rank, coordinates | {axis: start}), lanes, axis - rank)
+
+
+class PointwiseKernel(Kernel):
+    kind = "elementwise"
+
+    def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
+        result = self.region.result
+        loops = merge_axes(out.shape, [out.strides, *expression.access_strides(result)])
+        for point in sweep(expression.k, len(out.shape), loops, self.target.width):
+            expression.store(result, point, out)
+
+
+def emit_copy(k: KernelBuilder, source: View, destination: View) -> None:
+    loops = merge_axes(source.shape, [source.strides, destination.strides])
+    for point in sweep(k, len(source.shape), loops, k.target.width):
+        stored = k.load(source, point.index, point.lanes, point.axis)
+        converted = shift(stored, destination.bias - source.bias, destination.storage)
+        k.store(destination, point.index, converted, point.axis)
+
+
+def emit_fill(k: KernelBuilder, boxes: Sequence[View], value: float) -> None:
+    for box in boxes:
+        stored = value + box.bias if box.bias else value
+        loops = merge_axes(box.shape, [box.strides])
+        for point in sweep(k, len(box.shape), loops, k.target.width, shared=False):
+            k.store(box, point.index, k.constant(stored, box.storage, point.lanes), point.axis)

@@ -1,0 +1,74 @@
+"""Kernels whose steps depend on one another: scatter, scan and sort. Operands are C arrays."""
+
+import math
+
+from nncompiler import ops
+from nncompiler.ir.types import I32
+
+from ..builder import Memory
+from ..elementwise import COMBINERS
+from ..index import Index
+from ..kernel_builder import KernelBuilder
+from ..vector import Vec
+from ..views import View
+
+
+def emit_scatter(k: KernelBuilder, op: ops.Scatter, indices: View, updates: View, x: View) -> None:
+    """Updates `x` in place."""
+    row = math.prod(x.shape[1:])
+    with k.loop(indices.size) as number:
+        position = Index.of(k.checked_index(k.tensor(indices).load(number), x.shape[0]))
+        source, destination = k.tensor(updates) + number * row, k.tensor(x) + position * row
+        for start, lanes in k.tiles(row, k.target.width):
+            value = source.load(start, lanes)
+            if op.mode == "add":
+                old = destination.load(start, lanes)
+                value = old | value if value.dtype.kind == "b" else old + value
+            destination.store(start, value)
+
+
+def emit_scan(k: KernelBuilder, op: ops.Scan, x: View, out: View) -> None:
+    axis = op.axis % len(x.shape)
+    extent, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    with k.units(math.prod(x.shape[:axis])) as unit:
+        for start, lanes in k.tiles(inner, k.target.width):
+            source, destination = (k.tensor(v) + unit * (extent * inner) + start for v in (x, out))
+            total = [source.load(0, lanes)]
+            destination.store(0, total[0])
+            with k.loop(extent, 1, carry=total) as step:
+                total[0] = COMBINERS[op.kind](total[0], source.load(step * inner, lanes))
+                destination.store(step * inner, total[0])
+
+
+def emit_argsort(k: KernelBuilder, op: ops.ArgSort, x: View, out: View) -> None:
+    """A bottom-up merge sort, which is stable."""
+    extent = x.shape[-1]
+    with k.units(x.size // extent) as unit:
+        keys, order = (k.tensor(view) + unit * extent for view in (x, out))
+        spare = k.scratch(I32, extent)
+        with k.loop(extent) as at:
+            order.store(at, k.scalar(at).to(I32))
+        run = [k.scalar(1)]
+        # Two rounds at a time, so that the result ends up where it started.
+        with k.loop(-(-(extent - 1).bit_length() // 2), carry=run):
+            _merge_runs(k, keys, order, spare, run[0], extent)
+            _merge_runs(k, keys, spare, order, run[0] * 2, extent)
+            run[0] *= 4
+
+
+def _merge_runs(
+    k: KernelBuilder, keys: Memory, source: Memory, destination: Memory, run: Vec, extent: int
+) -> None:
+    start = [k.scalar(0)]
+    with k.repeat(start) as again:
+        middle, stop = ((start[0] + run * count).at_most(extent) for count in (1, 2))
+        heads = [start[0], middle]
+        with k.loop(Index.of(stop), Index.of(start[0]), carry=heads) as at:
+            left, right = (source.load(Index.of(head.at_most(extent - 1))) for head in heads)
+            a, b = keys.load(Index.of(left)), keys.load(Index.of(right))
+            right_wins = (b > a) | (a.is_nan() & ~b.is_nan())
+            take_right = (heads[0] >= middle) | ((heads[1] < stop) & right_wins)
+            destination.store(at, take_right.select(right, left))
+            heads[:] = heads[0] + (~take_right).to(run.dtype), heads[1] + take_right.to(run.dtype)
+        start[0] = stop
+        again.append(stop < extent)

@@ -1,0 +1,116 @@
+"""The register tile at the heart of every contraction, and the arithmetic that it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nncompiler.ir import Array, DType, Node
+from nncompiler.ir.types import I8, I16, I32, I64, U8, dtype_range
+
+from ..builder import FunctionBuilder, Memory
+from ..index import Index
+from ..isa.base import Dot, multiply_add
+from ..target import Target
+from ..vector import Vec
+from .packing import fits
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a contraction multiplies. Its input is stored as `x + bias` in `storage`."""
+
+    dot: Dot
+    accumulator: DType
+    storage: DType
+    bias: int = 0
+    subtract: int = 0
+    """A zero point that must come off each input, because the weights are not constant."""
+
+    @classmethod
+    def choose(cls, anchor: Node[Any], dots: Sequence[Dot]) -> Arithmetic:
+        x, weights, result = anchor.inputs[0].dtype, anchor.inputs[1], anchor.output.dtype
+        if result.kind == "f":
+            return cls(Dot(x, x, 1, multiply_add), result, x)
+        if weights.constant is None:
+            return cls(Dot(result, result, 1, multiply_add, 2), result, x, 0, anchor.op.zero_point)
+        lowest, highest = dtype_range(x)
+        if (
+            result == I64
+            and x.itemsize <= 2
+            and largest_sum(weights.constant, highest + 1) < 1 << 31
+        ):
+            result = I32
+        centred = -anchor.op.zero_point
+        biases = {I16: centred if x.itemsize == 1 else 0, U8: -lowest, I8: -128 - lowest}
+        for dot in dots if result == I32 else ():
+            bias, (low, high) = biases[dot.input], dtype_range(dot.input)
+            if (
+                low <= lowest + bias
+                and highest + bias <= high
+                and fits(weights.constant, dot.weight)
+            ):
+                return cls(dot, result, dot.input, bias)
+        # Products of int16 are what LLVM turns into a widening multiply-add.
+        narrow = I16 if np.can_cast(x, I16) and np.can_cast(weights.dtype, I16) else result
+        return cls(Dot(narrow, narrow, 1, multiply_add, 2), result, x)
+
+    def broadcast(self, inputs: Memory, offset: Index | int, lanes: int) -> Vec:
+        """One group of inputs, repeated for each accumulator lane."""
+        if self.dot.group > 1:
+            return inputs.load_as(I32, offset).splat(lanes).bitcast(self.dot.input)
+        scalar = inputs.load(offset).to(self.dot.input)
+        return (scalar - self.subtract if self.subtract else scalar).splat(lanes)
+
+    def constant_term(self, anchor: Node[Any], sums: Callable[[Array], Array]) -> Array:
+        """What to add to the sum of stored inputs times weights: the bias, less zero points."""
+        _, weights, *bias = anchor.inputs
+        term = np.zeros(anchor.output.dims[-1], anchor.output.dtype)
+        if bias and bias[0].constant is not None:
+            term = bias[0].constant
+        if weights.constant is not None and (offset := anchor.op.zero_point + self.bias):
+            term = (term - offset * sums(weights.constant)).astype(anchor.output.dtype)
+        return term
+
+
+def largest_sum(weights: Array, largest_input: int) -> int:
+    """A bound on any output of a contraction with these weights, channels last."""
+    columns = np.abs(weights.astype(I32 if weights.itemsize <= 2 else np.float64))
+    return largest_input * int(columns.reshape(-1, weights.shape[-1]).sum(axis=0).max(initial=0))
+
+
+def accumulate_tile(
+    k: FunctionBuilder,
+    arithmetic: Arithmetic,
+    totals: list[Vec],
+    rows: Sequence[Memory],
+    depth: int,
+    load_weights: Callable[[Index], Sequence[Vec]],
+) -> None:
+    """Add `depth` contiguous inputs from each row, times the weights, to the row's totals."""
+    dot, vectors = arithmetic.dot, len(totals) // len(rows)
+
+    def step(number: Index, offset: Index | int) -> None:
+        weights = load_weights(number)
+        for row, inputs in enumerate(rows):
+            x = arithmetic.broadcast(inputs, offset, totals[0].lanes)
+            for at, w in enumerate(weights, row * vectors):
+                totals[at] = dot.accumulate(totals[at], x, w)
+
+    with k.loop(depth // dot.group, carry=totals) as number:
+        step(number, number * dot.group)
+    if depth % dot.group:
+        step(Index(depth // dot.group), depth - dot.group)
+
+
+def epilogue_vectors(
+    totals: Sequence[Vec], count: int, target: Target
+) -> Iterator[tuple[int, Vec]]:
+    """The first `count` lanes of a row's totals, in pieces as wide as epilogues like."""
+    per_piece = target.width // target.lanes
+    for first in range(0, len(totals), per_piece):
+        start, joined = first * target.lanes, Vec.join(totals[first : first + per_piece])
+        yield start, joined.part(0, min(joined.lanes, count - start))

@@ -1,0 +1,34 @@
+"""Turns an LLVM module into machine code. Only the code generator runs, no optimiser."""
+
+from typing import Any, Literal
+
+from llvmlite import binding
+
+from nncompiler.runtime.host import LLVM_LOCK
+
+from .target import Target
+
+
+def _target_machine(target: Target) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.llvm_cpu,
+        features=",".join(f"+{feature}" for feature in sorted(target.features)),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def generate(text: str, target: Target, form: Literal["object", "assembly"]) -> Any:
+    # A context of its own, or LLVM would keep every constant and type for ever.
+    with (
+        LLVM_LOCK,
+        binding.create_context() as context,
+        _target_machine(target) as machine,
+        binding.parse_assembly(text, context) as module,
+    ):
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        return machine.emit_object(module) if form == "object" else machine.emit_assembly(module)

@@ -1,0 +1,71 @@
+"""Gives buffers their offsets: in the weights, and in the arena by liveness."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from nncompiler.ir import Array
+from nncompiler.runtime.abi import aligned_bytes
+
+from .views import Buffer
+
+
+def round_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
+def place_weights(buffers: Iterable[Buffer], start: int, alignment: int) -> Array:
+    """One block with each distinct array once, after `start` bytes that are left for tables."""
+    placed: dict[tuple[int, bytes], list[tuple[Array, int]]] = {}
+    end = round_up(start, alignment)
+    for buffer in buffers:
+        assert buffer.data is not None
+        data = np.ascontiguousarray(buffer.data).reshape(-1).view(np.uint8)
+        alike = placed.setdefault((data.size, data[:: data.size // 256 | 1].tobytes()), [])
+        same = [offset for other, offset in alike[-8:] if np.array_equal(data, other)]
+        buffer.offset = same[0] if same else end
+        if not same:
+            alike.append((data, end))
+            end = round_up(end + data.size, alignment)
+    block = aligned_bytes(end)
+    for alike in placed.values():
+        for data, offset in alike:
+            block[offset : offset + data.size] = data
+    return block
+
+
+def place_in_arena(lifetimes: Mapping[Buffer, tuple[int, int]], alignment: int) -> int:
+    """Buffers that are never live together may overlap. Returns the arena's size."""
+    orders = [
+        sorted(lifetimes, key=lambda buffer: -buffer.size),
+        sorted(
+            lifetimes,
+            key=lambda buffer: -buffer.size * (lifetimes[buffer][1] - lifetimes[buffer][0] + 1),
+        ),
+        sorted(lifetimes, key=lambda buffer: lifetimes[buffer][0]),
+    ]
+    size, offsets = min(
+        (_first_fit(order, lifetimes, alignment) for order in orders), key=lambda fit: fit[0]
+    )
+    for buffer, offset in offsets.items():
+        buffer.offset = offset
+    return size
+
+
+def _first_fit(
+    order: Sequence[Buffer], lifetimes: Mapping[Buffer, tuple[int, int]], alignment: int
+) -> tuple[int, dict[Buffer, int]]:
+    firsts, lasts = (
+        np.array([lifetimes[buffer] for buffer in order], np.int32).reshape(-1, 2).T.copy()
+    )
+    starts, ends = np.zeros((2, len(order)), np.int64)
+    for at, buffer in enumerate(order):
+        size = round_up(buffer.size, alignment)
+        (live,) = np.nonzero((firsts[:at] <= lasts[at]) & (lasts[:at] >= firsts[at]))
+        offset = 0
+        for start, end in sorted(zip(starts[live].tolist(), ends[live].tolist(), strict=True)):
+            if offset + size <= start:
+                break
+            offset = max(offset, end)
+        starts[at], ends[at] = offset, offset + size
+    return int(ends.max(initial=0)), dict(zip(order, starts.tolist(), strict=True))

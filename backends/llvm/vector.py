@@ -1,0 +1,254 @@
+"""Typed vectors over `llvmlite.ir`, with Python's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from nncompiler.ir.types import BOOL, F32, F64, I32, DType
+
+Number: TypeAlias = "Vec | float | int"
+
+
+@cache
+def llvm_type(dtype: DType, lanes: int = 1) -> Any:
+    """float16 is held as its bits, because most targets would call a library for it."""
+    floats = {F32: ir.FloatType(), F64: ir.DoubleType()}
+    element = floats.get(dtype) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+@lru_cache(maxsize=4096)
+def _llvm_constant(dtype: DType, data: bytes) -> Any:
+    # Keyed on bytes, since 0.0 == -0.0. llvmlite formats each constant object only once.
+    array = np.frombuffer(data, dtype if dtype in (F32, F64) else f"i{dtype.itemsize}")
+    if len(array) == 1:
+        return ir.Constant(llvm_type(dtype), array.item())
+    elements = [_llvm_constant(dtype, element.tobytes()) for element in array]
+    return ir.Constant(llvm_type(dtype, len(array)), elements)
+
+
+class Vec:
+    """`lanes` values of one dtype, in registers. LLVM splits one wider than the machine's.
+
+    A Python number beside a vector takes its type. Division is for floats.
+    """
+
+    __slots__ = ("code", "dtype", "lanes", "value")
+
+    def __init__(self, code: Any, value: Any, dtype: DType, lanes: int = 1) -> None:
+        self.code, self.value, self.dtype, self.lanes = code, value, dtype, lanes
+
+    @classmethod
+    def constant(cls, code: Any, value: Any, dtype: DType, lanes: int = 1) -> Vec:
+        """`value` is one number for every lane, or one per lane."""
+        array = np.asarray(value, dtype)
+        data = array.tobytes() * (lanes // array.size)
+        return cls(code, _llvm_constant(dtype, data), dtype, lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def like(self, other: Number) -> Vec:
+        if isinstance(other, Vec):
+            return other
+        return Vec.constant(self.code, other, self.dtype, self.lanes)
+
+    def _new(self, value: Any, dtype: DType | None = None) -> Vec:
+        return Vec(self.code, value, self.dtype if dtype is None else dtype, self.lanes)
+
+    def binary(self, instruction: str, other: Number) -> Vec:
+        return self._new(getattr(self.code, instruction)(self.value, self.like(other).value))
+
+    def __add__(self, other: Number) -> Vec:
+        return self.binary("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Number) -> Vec:
+        return self.binary("fsub" if self.is_float else "sub", other)
+
+    def __mul__(self, other: Number) -> Vec:
+        return self.binary("fmul" if self.is_float else "mul", other)
+
+    def __truediv__(self, other: Number) -> Vec:
+        return self.binary("fdiv", other)
+
+    def __rsub__(self, other: float) -> Vec:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Vec:
+        return self.like(other) / self
+
+    def __and__(self, other: Number) -> Vec:
+        return self.binary("and_", other)
+
+    def __or__(self, other: Number) -> Vec:
+        return self.binary("or_", other)
+
+    def __xor__(self, other: Number) -> Vec:
+        return self.binary("xor", other)
+
+    def __lshift__(self, other: Number) -> Vec:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Number) -> Vec:
+        return self.binary("ashr" if self.dtype.kind == "i" else "lshr", other)
+
+    def __neg__(self) -> Vec:
+        return self._new(self.code.fneg(self.value)) if self.is_float else 0 - self
+
+    def __invert__(self) -> Vec:
+        return self ^ Vec.constant(self.code, ~np.zeros((), self.dtype), self.dtype, self.lanes)
+
+    def __abs__(self) -> Vec:
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+    def compare(self, operator: str, other: Number) -> Vec:
+        if self.is_float:
+            emit = self.code.fcmp_unordered if operator == "!=" else self.code.fcmp_ordered
+        else:
+            emit = self.code.icmp_signed if self.dtype.kind == "i" else self.code.icmp_unsigned
+        return self._new(emit(operator, self.value, self.like(other).value), BOOL)
+
+    def __lt__(self, other: Number) -> Vec:
+        return self.compare("<", other)
+
+    def __le__(self, other: Number) -> Vec:
+        return self.compare("<=", other)
+
+    def __gt__(self, other: Number) -> Vec:
+        return self.compare(">", other)
+
+    def __ge__(self, other: Number) -> Vec:
+        return self.compare(">=", other)
+
+    def equals(self, other: Number) -> Vec:
+        return self.compare("==", other)
+
+    def is_nan(self) -> Vec:
+        return self.compare("!=", self)
+
+    def select(self, chosen: Number, otherwise: Number) -> Vec:
+        """`chosen` in the lanes where this is true. One of the two must be a vector."""
+        model = chosen if isinstance(chosen, Vec) else otherwise
+        assert isinstance(model, Vec)
+        choices = model.like(chosen).value, model.like(otherwise).value
+        return model._new(self.code.select(self.value, *choices))
+
+    def at_least(self, bound: Number) -> Vec:
+        """Keeps this vector's NaN, but not the bound's: one instruction on most machines."""
+        if self.dtype.kind in "iu":
+            return self.intrinsic("smax" if self.dtype.kind == "i" else "umax", bound)
+        return (self.like(bound) > self).select(bound, self)
+
+    def at_most(self, bound: Number) -> Vec:
+        if self.dtype.kind in "iu":
+            return self.intrinsic("smin" if self.dtype.kind == "i" else "umin", bound)
+        return (self.like(bound) < self).select(bound, self)
+
+    def clamp(self, low: Number, high: Number) -> Vec:
+        return self.at_least(low).at_most(high)
+
+    def multiply_add(self, factor: Number, addend: Number) -> Vec:
+        """`self * factor + addend`, fused where the machine can."""
+        if self.is_float:
+            return self.intrinsic("fmuladd", factor, addend)
+        return self * factor + addend
+
+    def intrinsic(self, name: str, *others: Number) -> Vec:
+        """Call one of LLVM's target-independent intrinsics, overloaded on this type."""
+        element = f"{'f' if self.is_float else 'i'}{8 * self.dtype.itemsize}"
+        suffix = element if self.lanes == 1 else f"v{self.lanes}{element}"
+        return self.call(f"llvm.{name}.{suffix}", self.dtype, self.lanes, *map(self.like, others))
+
+    def call(self, name: str, dtype: DType, lanes: int, *others: Vec) -> Vec:
+        """Call a function by name, with this as its first argument."""
+        arguments = [self.value, *(other.value for other in others)]
+        result = call_external(self.code, name, llvm_type(dtype, lanes), arguments)
+        return Vec(self.code, result, dtype, lanes)
+
+    def to(self, dtype: DType) -> Vec:
+        """Convert as C does: integers wrap, and a float must fit the integer type."""
+        if dtype == self.dtype:
+            return self
+        if dtype == BOOL:
+            return self.compare("!=", 0)
+        widens = dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
+        signed = self.dtype.kind == "i"
+        if self.is_float:
+            same_kind = "fpext" if widens else "fptrunc"
+            instruction = {"f": same_kind, "i": "fptosi", "u": "fptoui"}[dtype.kind]
+        elif dtype.kind == "f":
+            instruction = "sitofp" if signed else "uitofp"
+        else:
+            instruction = ("sext" if signed else "zext") if widens else "trunc"
+        converted = getattr(self.code, instruction)(self.value, llvm_type(dtype, self.lanes))
+        return self._new(converted, dtype)
+
+    def widen_float16(self) -> Vec:
+        """float16 to float32, on a machine that has the instruction."""
+        halves = self.code.bitcast(self.value, ir.VectorType(ir.HalfType(), self.lanes))
+        return self._new(self.code.fpext(halves, llvm_type(F32, self.lanes)), F32)
+
+    def bitcast(self, dtype: DType) -> Vec:
+        """The same bits, in as many lanes of `dtype` as they fill."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Vec(self.code, self.code.bitcast(self.value, llvm_type(dtype, lanes)), dtype, lanes)
+
+    def shuffle(self, order: Iterable[int], other: Vec | None = None) -> Vec:
+        """The lanes at these positions of this vector followed by `other`."""
+        order = list(order)
+        if order == list(range(self.lanes)):
+            return self
+        if self.lanes == 1 or len(order) == 1:
+            sources = (self, other or self)
+            return Vec.of([sources[at // self.lanes].lane(at % self.lanes) for at in order])
+        mask = Vec.constant(self.code, order, I32, len(order)).value
+        shuffled = self.code.shuffle_vector(self.value, (other or self).value, mask)
+        return Vec(self.code, shuffled, self.dtype, len(order))
+
+    def part(self, start: int, count: int) -> Vec:
+        return self.shuffle(range(start, start + count))
+
+    def lane(self, position: int) -> Vec:
+        if self.lanes == 1:
+            return self
+        at = Vec.constant(self.code, position, I32).value
+        return Vec(self.code, self.code.extract_element(self.value, at), self.dtype)
+
+    def splat(self, lanes: int) -> Vec:
+        """This scalar in every lane."""
+        return self if lanes == 1 else Vec.of([self], lanes).shuffle([0] * lanes)
+
+    @staticmethod
+    def of(scalars: Sequence[Vec], lanes: int | None = None) -> Vec:
+        first, lanes = scalars[0], lanes or len(scalars)
+        if lanes == 1:
+            return first
+        code, value = first.code, ir.Constant(llvm_type(first.dtype, lanes), ir.Undefined)
+        for position, scalar in enumerate(scalars):
+            value = code.insert_element(
+                value, scalar.value, Vec.constant(code, position, I32).value
+            )
+        return Vec(code, value, first.dtype, lanes)
+
+    @staticmethod
+    def join(parts: Sequence[Vec]) -> Vec:
+        """A power of two of equally wide vectors, end to end."""
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [low.shuffle(range(2 * low.lanes), high) for low, high in pairs]
+        return parts[0]
+
+
+def call_external(code: Any, name: str, result_type: Any, arguments: Sequence[Any]) -> Any:
+    """Call an intrinsic or a C function, declaring it on first use."""
+    function = code.module.globals.get(name)
+    if function is None:
+        signature = ir.FunctionType(result_type, [argument.type for argument in arguments])
+        function = ir.Function(code.module, signature, name)
+    return code.call(function, arguments)

@@ -1,0 +1,155 @@
+"""Where tensors live. Reshaping, transposing, slicing and broadcasting only make new views."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nncompiler.ir.types import Array, DType, TensorType
+from nncompiler.ops.window import Pads
+from nncompiler.runtime.abi import Slot
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Bytes at `offset` from the pointer in `slot`: the arena, the weights, an input or an output."""
+
+    name: str
+    size: int
+    slot: int = Slot.ARENA
+    data: Array | None = None
+    persistent: bool = False
+    offset: int = 0
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def broadcast_strides(strides: Sequence[int], rank: int) -> tuple[int, ...]:
+    return (0,) * (rank - len(strides)) + tuple(strides)
+
+
+@dataclass(frozen=True)
+class View:
+    """A strided tensor. `start` and `strides` count elements; an axis of size 1 has stride 0.
+
+    Memory holds `value + bias` as `storage`. That lets an 8-bit tensor be kept in the form
+    that the target's dot product reads, such as int16 without its zero point.
+    """
+
+    buffer: Buffer
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    storage: DType
+    bias: int = 0
+    start: int = 0
+
+    def __post_init__(self) -> None:
+        pairs = zip(self.shape, self.strides, strict=True)
+        object.__setattr__(self, "strides", tuple(step * (size != 1) for size, step in pairs))
+
+    @classmethod
+    def of(cls, buffer: Buffer, type_: TensorType) -> View:
+        return cls(buffer, type_.dtype, type_.dims, dense_strides(type_.dims), type_.dtype)
+
+    @classmethod
+    def allocate(
+        cls, name: str, type_: TensorType, storage: DType | None = None, bias: int = 0
+    ) -> View:
+        storage = type_.dtype if storage is None else storage
+        buffer = Buffer(name, type_.size * storage.itemsize)
+        return replace(cls.of(buffer, type_), storage=storage, bias=bias)
+
+    @classmethod
+    def constant(cls, array: Array) -> View:
+        buffer = Buffer("constant", array.nbytes, Slot.WEIGHTS, array)
+        return cls.of(buffer, TensorType(array.dtype, array.shape))
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def transposed(self, perm: Sequence[int]) -> View:
+        shape, strides = (tuple(both[axis] for axis in perm) for both in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def broadcast(self, shape: Sequence[int]) -> View:
+        return replace(
+            self, shape=tuple(shape), strides=broadcast_strides(self.strides, len(shape))
+        )
+
+    def sliced(
+        self, starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int] | None = None
+    ) -> View:
+        start = self.start + sum(a * b for a, b in zip(starts, self.strides, strict=True))
+        strides = tuple(a * b for a, b in zip(steps or [1] * len(sizes), self.strides, strict=True))
+        return replace(self, shape=tuple(sizes), strides=strides, start=start)
+
+    def along(self, axis: int, start: int, size: int) -> View:
+        starts, sizes = [0] * len(self.shape), list(self.shape)
+        starts[axis], sizes[axis] = start, size
+        return self.sliced(starts, sizes)
+
+    def interior(self, pads: Pads) -> View:
+        sizes = [size - sum(pair) for size, pair in zip(self.shape, pads, strict=True)]
+        return self.sliced([before for before, _ in pads], sizes)
+
+    def borders(self, pads: Pads) -> list[View]:
+        """Disjoint boxes that cover everything outside the interior."""
+        boxes, rest = [], self
+        for axis, (before, after) in enumerate(pads):
+            size = self.shape[axis]
+            boxes += [rest.along(axis, 0, before), rest.along(axis, size - after, after)]
+            rest = rest.along(axis, before, size - before - after)
+        return [box for box in boxes if box.size]
+
+    def reshaped(self, shape: Sequence[int]) -> View | None:
+        """The same elements in another shape, unless that needs a copy."""
+        if not self.size:
+            return replace(self, shape=tuple(shape), strides=dense_strides(shape))
+        old = [
+            (size, step) for size, step in zip(self.shape, self.strides, strict=True) if size > 1
+        ]
+        strides, run, step = [], 1, 0
+        for size in reversed(shape):
+            if run == 1 and size > 1:
+                run, step = old.pop()
+            while run % size:
+                outer_size, outer_step = old.pop()
+                if outer_step != run * step:
+                    return None
+                run *= outer_size
+            strides.append(step)
+            run, step = run // size, step * size
+        return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+
+
+@dataclass(frozen=True)
+class Demand:
+    """How a kernel needs an operand laid out."""
+
+    storage: DType
+    bias: int = 0
+    pads: Pads = ()
+    """A border that the kernel reads as if it were part of the operand; empty for none."""
+    fill: float = 0
+    dense_axes: int = 1
+    """How many of the last axes must be free of gaps."""
+
+    @classmethod
+    def plain(cls, type_: TensorType) -> Demand:
+        """As a C array."""
+        return cls(type_.dtype, dense_axes=type_.rank)
+
+    def is_met_by(self, view: View) -> bool:
+        first = max(len(view.shape) - self.dense_axes, 0)
+        dense = replace(view, strides=dense_strides(view.shape))
+        same_storage = (view.storage, view.bias) == (self.storage, self.bias)
+        return same_storage and view.strides[first:] == dense.strides[first:]

@@ -1,0 +1,57 @@
+"""Links an artifact's object code into this process."""
+
+import ctypes
+from typing import Any
+
+from llvmlite import binding
+
+from nncompiler.errors import Error
+from nncompiler.runtime.abi import CALL_SYMBOL, POOL_START_SYMBOL, POOL_STOP_SYMBOL
+from nncompiler.runtime.artifact import Artifact
+from nncompiler.runtime.host import LLVM_LOCK, host_features, host_triple
+
+_CALL = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p, ctypes.py_object)
+_POOL_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def _platform(triple: str) -> tuple[str, str]:
+    """The architecture and system, without vendor or version."""
+    parts = binding.get_triple_parts(triple)
+    return parts.Arch, parts.OS.replace("macosx", "darwin")
+
+
+def check_runs_here(artifact: Artifact) -> None:
+    if _platform(artifact.triple) != _platform(host_triple()):
+        raise Error(
+            f"compiled for {artifact.triple}, but this machine is {host_triple()}\n  compile it again here"
+        )
+    if missing := sorted(set(artifact.features) - host_features()):
+        raise Error(
+            f"compiled for the CPU {artifact.cpu!r}, and this machine lacks {', '.join(missing)}\n"
+            "  compile it again here, or with an older --cpu"
+        )
+
+
+class Library:
+    """Owns the code: it is freed when the last reference to this goes."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        check_runs_here(artifact)
+        pool_symbols = [POOL_START_SYMBOL, POOL_STOP_SYMBOL] if artifact.threads > 1 else []
+        with LLVM_LOCK:
+            binding.initialize_native_target()
+            binding.initialize_native_asmprinter()
+            self._engine = binding.create_lljit_compiler(suppress_errors=True)
+            builder = (
+                binding.JITLibraryBuilder().add_object_img(artifact.code).add_current_process()
+            )
+            for symbol in (CALL_SYMBOL, *pool_symbols):
+                builder.export_symbol(symbol)
+            try:
+                self._symbols = builder.link(self._engine, "model")
+            except RuntimeError as error:
+                raise Error(f"its code cannot be linked on this machine: {error}") from None
+        self.call: Any = _CALL(self._symbols[CALL_SYMBOL])
+
+    def call_pool(self, symbol: str, pool: int) -> None:
+        _POOL_FUNCTION(self._symbols[symbol])(pool)

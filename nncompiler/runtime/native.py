@@ -1,0 +1,189 @@
+"""Runs an artifact: one native call per inference."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nncompiler.errors import Error, located
+from nncompiler.files import PathLike
+from nncompiler.ir.types import Array
+from nncompiler.runtime import abi
+from nncompiler.runtime.abi import Slot, aligned_bytes
+from nncompiler.runtime.artifact import Artifact
+from nncompiler.runtime.callbacks import PythonStep
+from nncompiler.runtime.executable import Executable
+from nncompiler.runtime.library import Library
+
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t), ctypes.c_size_t)
+
+
+class _Context:
+    """What one call at a time needs: an arena, the slots and the threads."""
+
+    def __init__(
+        self, artifact: Artifact, library: Library, python_steps: Mapping[int, PythonStep]
+    ) -> None:
+        signature = artifact.signature
+        self.library, self.threads = library, artifact.threads
+        self.arena = aligned_bytes(artifact.arena_bytes)
+        self.slots = (
+            ctypes.c_size_t * (Slot.TENSORS + len(signature.inputs) + len(signature.outputs))
+        )()
+        self.address = ctypes.addressof(self.slots)
+        self.slots[Slot.WEIGHTS] = artifact.weights.ctypes.data
+        self.slots[Slot.ARENA] = self.arena.ctypes.data
+        self.slots[Slot.TUPLE_ITEMS] = tuple.__basicsize__
+        self.slots[Slot.ARRAY_DATA] = object.__basicsize__
+        self.raised: list[BaseException] = []
+        if python_steps:
+            self._callback = _CALLBACK(_python_caller(python_steps, self.raised))
+            self.slots[Slot.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self.start_pool()
+
+    def start_pool(self) -> None:
+        if self.threads > 1:
+            words = (abi.POOL_HEADER_LINES + self.threads) * abi.POOL_WORDS_PER_LINE
+            pool = aligned_bytes(words * ctypes.sizeof(ctypes.c_size_t))
+            self.slots[Slot.POOL] = pool.ctypes.data
+            self.library.call_pool(abi.POOL_START_SYMBOL, pool.ctypes.data)
+            weakref.finalize(self, _stop_pool, self.library, pool, os.getpid())
+
+
+def _stop_pool(library: Library, pool: Array, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child has the memory, but not the threads.
+        library.call_pool(abi.POOL_STOP_SYMBOL, pool.ctypes.data)
+
+
+def _python_caller(
+    steps: Mapping[int, PythonStep], raised: list[BaseException]
+) -> Callable[[Any, int], None]:
+    def call(slots: Any, step: int) -> None:
+        try:
+            if not slots[Slot.STATUS]:
+                steps[step].run(slots)
+        except BaseException as error:  # It cannot pass through native frames.
+            raised.append(error)
+            slots[Slot.STATUS] = 1
+
+    return call
+
+
+class NativeExecutable(Executable):
+    """Linked at the first call, so that code for another machine can still be saved."""
+
+    def __init__(
+        self,
+        artifact: Artifact,
+        python_steps: Mapping[int, PythonStep] | None = None,
+        clock: int | None = None,
+    ) -> None:
+        self.artifact, self.signature = artifact, artifact.signature
+        self._python_steps, self._clock = python_steps or {}, clock
+        self._outputs = [(spec.shape or (), spec.dtype) for spec in self.signature.outputs]
+        self._library: Library | None = None
+        self._idle: list[_Context] = []
+        # State and threads exist once, so such models take one call at a time.
+        self._is_serial = artifact.started_flag is not None or artifact.threads > 1
+        self._serial_context: _Context | None = None
+        self._lock = threading.RLock()
+        self._needs_new_pool = False
+        _EXECUTABLES.add(self)
+
+    def link(self) -> Library:
+        with self._lock:
+            self._library = self._library or Library(self.artifact)
+            return self._library
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        if self._is_serial:
+            with self._lock:
+                return self._call(self._only_context(), inputs)
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self._new_context()
+        results = self._call(context, inputs)
+        self._idle.append(context)
+        return results
+
+    def _call(self, context: _Context, inputs: Sequence[Array]) -> list[Array]:
+        results = [np.empty(*output) for output in self._outputs]  # type: ignore[arg-type]
+        if status := context.library.call(context.address, (*inputs, *results)):
+            raise self._failure(context, status)
+        return results
+
+    def _new_context(self) -> _Context:
+        return _Context(self.artifact, self.link(), self._python_steps)
+
+    def _only_context(self) -> _Context:
+        if self._serial_context is None:
+            self._serial_context = self._new_context()
+        elif self._needs_new_pool:
+            self._serial_context.start_pool()
+        self._needs_new_pool = False
+        return self._serial_context
+
+    def _failure(self, context: _Context, status: int) -> BaseException:
+        if context.raised:
+            return context.raised.pop()
+        offset = status - context.slots[Slot.WEIGHTS]
+        step = next(s for s in self.artifact.steps if s.failure and s.table_offset == offset)
+        return Error(": ".join([*map(repr, step.sources[:1]), str(step.failure)]))
+
+    def reset(self) -> None:
+        with self._lock:
+            if self._serial_context and self.artifact.started_flag is not None:
+                self._serial_context.arena[self.artifact.started_flag] = 0
+
+    def profile(self, inputs: Sequence[Array]) -> list[float]:
+        """Seconds per step of one run, for a model compiled with `profile=True`."""
+        assert self._clock is not None
+        with self._lock:
+            context = self._only_context()
+            nanoseconds = context.arena[self._clock :][: 8 * len(self.artifact.steps)].view(
+                np.int64
+            )
+            nanoseconds[:] = 0
+            self._call(context, inputs)
+            return [count / 1e9 for count in nanoseconds.tolist()]
+
+    @property
+    def is_self_contained(self) -> bool:
+        return not self._python_steps
+
+    def save(self, path: PathLike) -> None:
+        for step in self._python_steps.values():
+            raise Error(
+                f"{step.label} needs Python, so the model cannot be saved; give it a decomposition or a kernel"
+            )
+        self.artifact.save(path)
+
+    def after_fork(self) -> None:
+        self._lock, self._needs_new_pool = threading.RLock(), True
+
+
+_EXECUTABLES: weakref.WeakSet[NativeExecutable] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for executable in _EXECUTABLES:
+        executable.after_fork()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def load_executable(path: PathLike) -> NativeExecutable:
+    executable = NativeExecutable(Artifact.load(path))
+    with located(path):
+        executable.link()
+    return executable
