@@ -282,9 +282,21 @@ class Graph:
     def replace_uses(self, old: Value, new: Value, keep: Iterable[Node[Op]] = ()) -> None:
         """Make every user of `old` read `new` instead, except those in `keep`."""
         kept = set(keep)
-        for user in old.users:
-            if user not in kept:
-                self.set_inputs(user, [new if value is old else value for value in user.inputs])
+        for user in old.users if old is not new else ():
+            if user in kept:
+                continue
+            if new.node not in self.dataflow:
+                raise Error(f"{user}: an operand was erased, or belongs to another graph")
+            # Only the edges that change: a user may have thousands of other operands.
+            operands = list(user.inputs)
+            for position in list(map(int, self.dataflow.succ[old.node][user])):
+                if operands[position] is old:
+                    operands[position] = new
+                    self.dataflow.remove_edge(old.node, user, position)
+                    self.dataflow.add_edge(new.node, user, position)
+            user.inputs = tuple(operands)
+            self._touch(old.node)
+            self._touch(user)
 
     def replace(self, node: Node[Op], results: Sequence[Value]) -> None:
         """Replace a node's results, then erase it and whatever only it used."""
