@@ -81,10 +81,10 @@ class BatchMatMul(Composite, name="batch_matmul"):
 class Conv3D(Windowed, Composite):
     """NDHWC input; weights are [depth, height, width, input channels per group, outputs]."""
 
+    zero_point: int = 0
     _: KW_ONLY
     strides: tuple[int, ...] = (1, 1, 1)
     dilations: tuple[int, ...] = (1, 1, 1)
-    zero_point: int = 0
 
     def decompose(self, b: Builder, x: Value, weights: Value, *bias: Value) -> Value:
         if x.rank != 5 or weights.rank != 5 or not weights.type.size or x.dims[4] % weights.dims[3]:
