@@ -106,6 +106,7 @@ from nncompiler.ops.movement import (
 from nncompiler.ops.quantized import Dequantize, Quantize, Quantized
 from nncompiler.ops.reduction import ArgSort, Reduce, Scan
 from nncompiler.ops.resize import Resize
+from nncompiler.ops.sequence import Recurrence
 from nncompiler.ops.shapes import LateBound, ShapeOf, late_bound
 from nncompiler.ops.slicing import DynamicUpdateSlice, SizedSlice, StridedSlice
 from nncompiler.ops.statistics import (
@@ -208,6 +209,7 @@ __all__ = [
     "Quantized",
     "Range",
     "RankOf",
+    "Recurrence",
     "Reduce",
     "Rem",
     "Requantize",
