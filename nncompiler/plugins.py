@@ -10,14 +10,15 @@ from importlib.metadata import entry_points
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from pkgutil import walk_packages
-from traceback import extract_tb
-from types import ModuleType
+from traceback import walk_tb
+from types import FrameType, ModuleType
 from typing import Any
 
 from nncompiler.errors import Error
 from nncompiler.files import PathLike, read_bytes
 from nncompiler.ir.op import OPS
 
+_MODULE_PREFIX = "nnc_plugin_"
 _files: list[Path] = []
 _foreign_entry_points: list[str] = []
 _RULE_TABLES: dict[str, Callable[[Any], object]] = {
@@ -59,10 +60,10 @@ def load_plugin(path: PathLike) -> None:
         return
     source = read_bytes(path)
     # Never the file's own name, which could be that of a real module.
-    module = ModuleType(f"nnc_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}")
+    module = ModuleType(f"{_MODULE_PREFIX}{hashlib.sha256(bytes(file)).hexdigest()[:12]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
-    with _reporting(f"plugin {path}"):
+    with _loading(f"plugin {path}"):
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     _files.append(file)
 
@@ -77,9 +78,9 @@ def load_entry_points(group: str, name: str | None = None) -> None:
         if entry_point.module.startswith("nncompiler."):
             entry_point.load()
             continue
-        with _reporting(f"plugin {entry_point.name!r} ({entry_point.value}, in {group})"):
+        _foreign_entry_points.append(entry_point.module)
+        with _loading(f"plugin {entry_point.name!r} ({entry_point.value}, in {group})"):
             entry_point.load()
-        _foreign_entry_points.append(entry_point.value)
 
 
 def load_op(name: str) -> bool:
@@ -99,14 +100,33 @@ def describe_exception(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})"
     text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    frames = list(extract_tb(error.__traceback__))
-    plugins = {m.__file__ for n, m in sys.modules.items() if n.startswith("nnc_plugin_")}
-    frames = [frame for frame in frames if frame.filename in plugins] or frames
-    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text
+    frame, line = (_plugin_frames(error) or list(walk_tb(error.__traceback__)))[-1]
+    return f"{text} ({frame.f_code.co_filename}, line {line})"
 
 
 @contextmanager
-def _reporting(plugin: str) -> Iterator[None]:
+def reporting_plugin_bugs() -> Iterator[None]:
+    """Turn an exception from a plugin's op, rule or backend into an `Error` that says where."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Error | MemoryError) or not _plugin_frames(error):
+            raise
+        raise Error(f"a plugin failed: {describe_exception(error)}") from error
+
+
+def _plugin_frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    packages = {module.partition(".")[0] for module in _foreign_entry_points}
+    return [
+        (frame, line)
+        for frame, line in walk_tb(error.__traceback__)
+        if (module := frame.f_globals.get("__name__", "")).startswith(_MODULE_PREFIX)
+        or module.partition(".")[0] in packages
+    ]
+
+
+@contextmanager
+def _loading(plugin: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:

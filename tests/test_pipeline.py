@@ -179,4 +179,4 @@ def test_returning_a_graph_is_explained():
 def test_a_pipeline_that_does_not_lower_names_the_missing_pass():
     graph = parse_graph("graph @f(%x: tensor<3xf32>) { %y = swish(%x) return %y }")
     with pytest.raises(nnc.Error, match="add the 'decompose' pass"):
-        nnc.compile(graph, backend="reference", passes=Pipeline.parse("default").drop("decompose"))
+        nnc.compile(graph, backend="reference", passes="infer-shapes,cse")

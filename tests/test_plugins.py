@@ -7,6 +7,7 @@ import pytest
 
 import nncompiler as nnc
 from nncompiler import plugins
+from nncompiler.cli import main
 from nncompiler.importers import tflite
 from nncompiler.ir.op import OPS, Constant
 from support.plugins import plugin_fixture  # noqa: F401
@@ -25,6 +26,17 @@ from support.plugins import plugin_fixture  # noqa: F401
 def test_a_broken_plugin_is_reported_with_its_line(plugin, code, message):
     with pytest.raises(nnc.Error, match=f"plugin .*plugin.py failed to load: {message}"):
         plugins.load_plugin(plugin(code))
+
+
+def test_a_bug_in_a_plugins_op_is_reported_with_its_line(plugin, capsys):
+    code = """from nncompiler.ir import Op
+class Buggy(Op):
+    def infer(self, x): return x
+    def evaluate(self, x): return x.no_such_method()"""
+    model = plugin("graph @f(%x: tensor<2xf32>) { %y = buggy(%x) return %y }", "model.nnir")
+    assert main(["verify", model, "--plugin", plugin(code), "--backend", "reference"]) == 1
+    error = capsys.readouterr().err
+    assert "a plugin failed: AttributeError" in error and "plugin.py, line 4)" in error
 
 
 def test_a_missing_plugin_is_reported(tmp_path):

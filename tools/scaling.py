@@ -73,16 +73,24 @@ def fan_out(g, x, shared):
     return g.op("AddV2", x, g.op("Sigmoid", g.op("Mul", g.input, g.weights(WIDTH))))
 
 
-SHAPES = {f.__name__: f for f in (residual_layers, elementwise_chain, transposes, fan_out)}
+def fan_in(g, x, shared):
+    """One op with thousands of operands, each of which is rewritten."""
+    shared["branches"].append(g.op("Softsign", g.op("Mul", g.input, g.weights(WIDTH))))
+    return x
+
+
+SHAPES = {f.__name__: f for f in (residual_layers, elementwise_chain, transposes, fan_out, fan_in)}
 
 
 def write_model(path, extend, size):
     """Returns the name of the output."""
     g = GraphText()
     shared = {"scale": g.weights(WIDTH), "perm": g.constant("DT_INT32", [2], "int_val: [1, 0]")}
-    x = g.input
+    x, shared["branches"] = g.input, []
     while len(g.nodes) < size:
         x = extend(g, x, shared)
+    if shared["branches"]:
+        x = g.op("ConcatV2", *shared["branches"], g.constant("DT_INT32", [], "int_val: 0"))
     path.write_text("\n".join(g.nodes))
     return x
 

@@ -30,6 +30,10 @@ class Pass:
     """It changes the interface or the numbers on purpose, so `nnc verify` does not blame it."""
 
     def __init_subclass__(cls, name: str | None = None, abstract: bool = False) -> None:
+        if "name" in inspect.get_annotations(cls):
+            raise Error(
+                "an option cannot be called 'name'; to name a pass: class X(Pass, name='x')"
+            )
         dataclass(frozen=True)(cls)
         if not abstract:
             cls.name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
