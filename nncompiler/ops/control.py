@@ -53,8 +53,15 @@ class Fused(Op):
 class If(Op):
     """The first operand chooses the branch that runs on the others."""
 
+    waits_for_shapes = True
     then: Graph
     otherwise: Graph
+
+    def decompose(self, b: Builder, condition: Value, *operands: Value) -> Sequence[Value]:
+        """A condition on shapes is decided first: the other branch need not fit those shapes."""
+        _check_condition(condition.type)
+        taken = self.then if condition.require_constant().item() else self.otherwise
+        return b.inline(taken, *operands)
 
     def result_types(self, operands: Sequence[Value]) -> tuple[TensorType, ...]:
         condition, *rest = operands
