@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from nncompiler.errors import Error
-from nncompiler.importers.tensorflow.outcomes import Failure, Outcome, first_failure
+from nncompiler.importers.tensorflow.outcomes import Failure, Outcome, Results, first_failure
 from nncompiler.importers.tensorflow.topology import Operation, Region
 from nncompiler.ir import Builder, Graph, Value
 from nncompiler.ir.types import BOOL
@@ -15,7 +15,7 @@ from nncompiler.ops.foreign import ListLoop, open_if_blank
 from nncompiler.ops.metadata import SizeOf
 
 if TYPE_CHECKING:
-    from nncompiler.importers.tensorflow.converter import Converter, Results
+    from nncompiler.importers.tensorflow.converter import Converter
 
 Outcomes: TypeAlias = Sequence[Outcome]
 Branch: TypeAlias = Callable[[Builder, Outcomes], Outcomes]

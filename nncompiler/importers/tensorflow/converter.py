@@ -4,28 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from operator import and_
-from typing import TypeAlias
 
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.control_flow import CONTROL_FLOW
-from nncompiler.importers.tensorflow.outcomes import Dead, Failure, Outcome, first_failure
+from nncompiler.importers.tensorflow.outcomes import Dead, Failure, Outcome, Results, first_failure
 from nncompiler.importers.tensorflow.program import Program
+from nncompiler.importers.tensorflow.switches import MERGES, SWITCHES, Conditionals
 from nncompiler.importers.tensorflow.table import RULES, apply_rule
 from nncompiler.importers.tensorflow.topology import Operation, Region, Tensor
 from nncompiler.ir import Builder, TensorType, Value
-from nncompiler.ir.types import BOOL, I32
-from nncompiler.ops import Reshape, Select
 from nncompiler.ops.foreign import Custom, plain_attributes
 
 MAX_CALL_DEPTH = 64
 
-Results: TypeAlias = Sequence[Outcome] | Failure | Dead
-Guard: TypeAlias = frozenset[tuple[Value, bool]]
-"""The run-time predicates, with their values, under which a tensor exists."""
-
-_SWITCHES, _MERGES = ("Switch", "RefSwitch"), ("Merge", "RefMerge")
 _REFUSALS = {
     "Placeholder": "is needed, but is not among the inputs\n  add it with --input",
     "PlaceholderV2": "is needed, but is not among the inputs\n  add it with --input",
@@ -50,7 +41,7 @@ class Converter:
     depth: int = 0
 
     def supports(self, operation: Operation) -> bool:
-        tables = (RULES, CONTROL_FLOW, _SWITCHES, _MERGES, _REFUSALS, self.program.functions)
+        tables = (RULES, CONTROL_FLOW, SWITCHES, MERGES, _REFUSALS, self.program.functions)
         return any(operation.kind in t for t in tables) or operation.name in self.custom_types
 
     def run(self, b: Builder, region: Region, arguments: Sequence[Outcome]) -> Scope:
@@ -90,7 +81,7 @@ class Scope:
     ) -> None:
         self._converter, self._b, self._fed, self._prefix = converter, b, fed, prefix
         self.results: dict[str, Results] = {}
-        self._guards: dict[str | Tensor, Guard] = {}
+        self._conditionals = Conditionals(b, prefix)
 
     def read(self, tensor: Tensor) -> Outcome:
         if tensor in self._fed:
@@ -121,21 +112,19 @@ class Scope:
 
     def _results(self, operation: Operation, operands: list[Outcome]) -> Results:
         converter, kind = self._converter, operation.kind
-        if kind in _MERGES:
-            return self._merge(operation, operands)
+        if kind in MERGES:
+            return self._conditionals.merge(operation, operands)
         if any(x is Dead.DEAD for x in (*operands, *map(self.results.get, operation.controls))):
             return Dead.DEAD
-        if self._guards:
-            guards = map(self._guard, (*operation.inputs, *operation.controls))
-            self._guards[operation.name] = frozenset().union(*guards)
+        self._conditionals.inherit_guards(operation)
         if effect := self.failed_effect(operation.controls):
             return effect
         if kind.startswith(_WRITERS) and kind not in RULES:
             return Failure(f"{operation} changes a variable, which is not supported", {}, True)
         if kind in _REFUSALS:
             raise Error(_REFUSALS[kind])
-        if kind in _SWITCHES:
-            return self._switch(operation, operands)
+        if kind in SWITCHES:
+            return self._conditionals.switch(operation, operands)
         if kind in CONTROL_FLOW:
             return CONTROL_FLOW[kind](converter, self._b, operation, operands)
         if kind in converter.program.functions:
@@ -150,45 +139,3 @@ class Scope:
         declared = (converter.custom_types[operation.name],)
         custom = Custom(kind, plain_attributes(operation.attributes), declared)
         return self._b.add_many(custom, *values)
-
-    def _guard(self, source: str | Tensor) -> Guard:
-        node = source.node if isinstance(source, Tensor) else source
-        return self._guards.get(source) or self._guards.get(node, frozenset())
-
-    def _switch(self, operation: Operation, operands: list[Outcome]) -> Results:
-        if len(operands) != 2:
-            raise Error(f"takes 2 inputs, not {len(operands)}")
-        data, predicate = operands
-        if not isinstance(predicate, Value):
-            return first_failure(operands) or predicate
-        if predicate.dtype != BOOL or (predicate.type.is_static and predicate.type.size != 1):
-            raise Error(f"a predicate must be one bool, not {predicate.type}")
-        if predicate.constant is not None:
-            return (Dead.DEAD, data) if predicate.constant.item() else (data, Dead.DEAD)
-        for side in (False, True):
-            guard = self._guard(operation.name) | {(predicate, side)}
-            self._guards[Tensor(operation.name, int(side))] = guard
-        return data, data
-
-    def _merge(self, operation: Operation, operands: list[Outcome]) -> Results:
-        """With a run-time predicate both sides have been computed, and one is selected."""
-        if failure := first_failure(operands):
-            return failure
-        live = {at: x for at, x in enumerate(operands) if isinstance(x, Value)}
-        if not live:
-            return Dead.DEAD
-        if len({x.dims for x in live.values() if x.type.is_static}) > 1:
-            raise Error("shapes that depend on data are not supported")
-        guards = {at: self._guard(operation.inputs[at]) for at in live}
-        shared = reduce(and_, guards.values())
-        if shared:
-            self._guards[operation.name] = shared
-        b = self._b
-        last, value = live.popitem()
-        index = b.constant(last, I32)
-        for at, other in reversed(live.items()):
-            own = sorted(guards[at] - shared, key=lambda term: term[0].node.position)
-            terms = [predicate if side else ~predicate for predicate, side in own]
-            taken = b.add(Reshape(()), reduce(and_, terms, b.constant(True)))
-            value, index = b.add(Select(), taken, other, value), b.add(Select(), taken, at, index)
-        return value, index

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from nncompiler.importers.source import InputShapes, SourceOperator
-from nncompiler.importers.tensorflow.converter import Converter, Results
-from nncompiler.importers.tensorflow.outcomes import Outcome
+from nncompiler.importers.tensorflow.converter import Converter
+from nncompiler.importers.tensorflow.outcomes import Outcome, Results
 from nncompiler.importers.tensorflow.records import GraphDef, NodeDef
 from nncompiler.importers.tensorflow.topology import Operation
 from nncompiler.ir import Array, TensorType, Value

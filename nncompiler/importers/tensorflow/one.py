@@ -25,10 +25,8 @@ class TestInfo:
 
     @classmethod
     def parse(cls, data: bytes, path: Path) -> TestInfo:
-        from nncompiler.importers.tensorflow.schema import decode_text
-
         ports: dict[str, dict[Tensor, TensorType]] = {"input": {}, "output": {}}
-        for number, line in enumerate(decode_text(data).splitlines(), 1):
+        for number, line in enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1):
             if not (text := "".join(line.partition("#")[0].split())):
                 continue
             with located(f"{path}: line {number}"):

@@ -6,7 +6,7 @@ variables may hold anything, and one message can list every op that is really mi
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TypeAlias
@@ -40,6 +40,8 @@ class Failure:
 
 
 Outcome: TypeAlias = Value | Failure | Dead
+Results: TypeAlias = Sequence[Outcome] | Failure | Dead
+"""An outcome for each of a node's results, or one for them all."""
 
 
 def first_failure(outcomes: Iterable[object]) -> Failure | None:

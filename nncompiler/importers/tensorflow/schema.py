@@ -93,7 +93,7 @@ def parse_binary(name: str, data: bytes) -> Any:
 
 
 def parse_text(name: str, data: bytes) -> Any:
-    text = re.sub("\r\n?", "\n", decode_text(data))
+    text = re.sub("\r\n?", "\n", data.decode("utf-8-sig", "replace"))
     try:
         return text_format.Merge(text, new_message(name), allow_unknown_field=True)
     except text_format.ParseError as error:
@@ -105,15 +105,6 @@ def parse_text(name: str, data: bytes) -> Any:
         raise Error("syntax error: messages nest too deeply") from None
 
 
-def decode_text(data: bytes) -> str:
-    return data.decode("utf-16" if _is_utf16(data) else "utf-8-sig", "replace")
-
-
-def _is_utf16(data: bytes) -> bool:
-    return data[:2] in (b"\xff\xfe", b"\xfe\xff")
-
-
 def parse(name: str, data: bytes) -> Any:
     """Text or binary, told from the bytes: TensorFlow writes either under any file name."""
-    is_binary = _BINARY_BYTE.search(data) and not _is_utf16(data)
-    return parse_binary(name, data) if is_binary else parse_text(name, data)
+    return parse_binary(name, data) if _BINARY_BYTE.search(data) else parse_text(name, data)

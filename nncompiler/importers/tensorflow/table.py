@@ -15,6 +15,7 @@ from nncompiler.ir.op import as_tuple
 from nncompiler.ir.types import F16, F32
 from nncompiler.ops import Cast
 from nncompiler.ops.foreign import Deferred, plain_attributes
+from nncompiler.plugins import is_built_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,6 +59,8 @@ class Rule:
         try:
             return as_tuple(self.function(b, *operands, **keywords))
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if not is_built_in(getattr(self.function, "func", self.function)):
+                raise
             # Nothing has checked the file's attributes against the op's definition.
             raise Error(f"has malformed attributes or inputs ({error})") from error
 

@@ -63,6 +63,8 @@ def scatter(b: Builder, items: Value, rows: Value, indices: Value) -> Value:
     length = items.dims[0]
     if indices.constant is not None and np.array_equal(indices.constant, range(length)):
         return rows
+    if not length:
+        raise Error("lists and arrays that grow are not supported\n  give it a fixed size")
     if _is_blank(items):
         items = broadcast(b.constant(0, rows.dtype), (length, *rows.dims[1:]))
     return b.add(ops.Scatter("set"), items, indices, rows)
@@ -102,8 +104,6 @@ def array(
     b: Builder, size: Value, *, dtype: DType | str, element_shape: Shape | None = None
 ) -> Results:
     shape = _shape_operand(b, element_shape)
-    if size.constant is not None and not size.constant.item():
-        raise Error("tensor arrays that grow are not supported")
     return shape, *convert(b, "TensorListReserve", shape, size, element_dtype=dtype)
 
 

@@ -47,10 +47,7 @@ def ensure_shape(b: Builder, x: Value, *, shape: Shape | None) -> Value:
 
 @converts("Cast", moves_data=True)
 def cast_(b: Builder, x: Value, *, dst_t: DType | str) -> Value:
-    dtype = require_dtype(dst_t)
-    if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
-        x = cast(x, I32)  # TensorFlow wraps around here, where the IR would saturate.
-    return cast(x, dtype)
+    return cast(x, require_dtype(dst_t))
 
 
 @converts("Bitcast", moves_data=True)
