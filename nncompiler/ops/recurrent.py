@@ -188,6 +188,8 @@ class QuantizedLstm(Op):
     """Of the gated cell, before any projection."""
     gate_scales: tuple[float, ...]
     """Of each gate's sum."""
+    batched: bool
+    """LiteRT takes the whole batch through each step, not one sequence after another."""
 
     def infer(
         self, x: TensorType, output: TensorType, cell: TensorType, *weights: TensorType

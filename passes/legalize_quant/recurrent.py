@@ -9,6 +9,7 @@ import numpy as np
 from nncompiler import Error, ops
 from nncompiler.ir import Array, Builder, Value
 from nncompiler.ir.types import F32, F64, I8, I16, I32, I64, dtype_range
+from nncompiler.ops.integer import Rounding
 from nncompiler.ops.recurrent import (
     Gate,
     QuantizedLstm,
@@ -73,9 +74,26 @@ class _Cell:
         table = Builder(x.node.graph).constant(_table(is_tanh, integer_bits))
         return cast(apply(ops.Gather(), table, x + 32768), I32)
 
-    def product(self, x: Value) -> Value:
-        """The recurrent part of the gate sums."""
-        return rescale(x, self.scales("recurrent", self.output.scale))
+    @property
+    def rounding(self) -> Rounding:
+        return "single16" if self.output.dtype == I16 else "double"
+
+    def recurrent_sums(self, output: Value, weights: Value) -> Value:
+        wide = [np.zeros(weights.dims[1], I64)] if output.dtype == I16 else []
+        sums = apply(ops.MatMul(self.output.zero_point), output, weights, *wide)
+        return rescale(sums, self.scales("recurrent", self.output.scale), self.rounding)
+
+    def peepholes(self) -> Array:
+        """The weight that LiteRT gives each cell of each sequence.
+
+        It takes a row of cells to be as long as an output. After a projection to fewer outputs,
+        the weights therefore repeat early, and the last cells get none.
+        """
+        (batch, units), outputs = self.cell.value.dims, self.output.value.dims[1]
+        weights = self.weights["peephole"].value.require_constant().reshape(-1, units)
+        rows, length = batch if self.op.batched else 1, min(outputs, units)
+        used = np.pad(np.tile(weights[:, :length], rows), ((0, 0), (0, rows * (units - length))))
+        return np.hstack(list(used.reshape(-1, rows, units))).astype(I32)
 
     def next_cell(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value:
         kept = fixed_point.shift_right(forget * cell, 15)
@@ -89,16 +107,13 @@ class _Cell:
 
     def step(self, b: Builder, item: Value, states: Sequence[Value], w: Weights) -> list[Value]:
         lstm, (output, cell) = self.op.op, states
-        recurrent = b.add(ops.MatMul(self.output.zero_point), output, w["recurrent"])
-        sums = _saturate(cast(item, I32) + self.product(recurrent))
+        sums = _saturate(cast(item, I32) + self.recurrent_sums(output, w["recurrent"]))
 
         def gate(name: Gate, cell: Value) -> Value:
             x = lstm.part(b, sums, name)
             if "peephole" in w and name != "cell":
                 scale = self.of_gate(self.scales("peephole", 2.0**self.cell_exponent), name)
-                x = _saturate(
-                    x + rescale(cell * cast(lstm.part(b, w["peephole"], name), I32), scale)
-                )
+                x = _saturate(x + rescale(cell * lstm.part(b, w["peephole"], name), scale))
             if "norm" in w:
                 scale = self.of_gate(self.weights["norm"].encoding.scales, name)
                 x = _layer_norm(
@@ -134,8 +149,8 @@ class _MicroCell(_Cell):
             (tanh16 if is_tanh else sigmoid16)(cast(x, I16), 2.0 ** (integer_bits - 15)), I32
         )
 
-    def product(self, x: Value) -> Value:
-        return _saturate(super().product(x))
+    def recurrent_sums(self, output: Value, weights: Value) -> Value:
+        return _saturate(super().recurrent_sums(output, weights))
 
     def next_cell(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value:
         kept = _saturate(rescale(forget * cell, _MICRO_GATE_SCALE))
@@ -167,15 +182,23 @@ def _layer_norm(x: Value, weights: Value, bias: Value, scale: float) -> Value:
 def lstm(
     site: Site[QuantizedLstm], x: Stored, output: Stored, cell: Stored, *rest: Stored
 ) -> Sequence[Value]:
-    if (x.dtype, output.dtype, cell.dtype) != (I8, I8, I16):
-        raise Error("a quantized LSTM must have an int8 input and output, and an int16 cell")
+    if x.dtype not in (I8, I16) or (output.dtype, cell.dtype) != (x.dtype, I16):
+        raise Error("a quantized LSTM must go from int8 or int16 to the same, with an int16 cell")
     weights = dict(zip(site.op.op.operands, rest, strict=True))
-    arithmetic = (_MicroCell if site.micro else _Cell)(site.op, output, cell, weights)
+    # Only TFLite Micro takes int16 inputs, and only LiteRT has more than the plain cell.
+    as_micro = (site.micro or x.dtype == I16) and len(weights) == 3 and not site.op.op.coupled
+    if x.dtype == I16 and not as_micro:
+        raise Error("an int16 LSTM must have four gates, and no peephole, projection or layer norm")
+    arithmetic = (_MicroCell if as_micro else _Cell)(site.op, output, cell, weights)
     values = {name: stored.value for name, stored in weights.items()}
+    if "peephole" in values:
+        values["peephole"] = site.builder.constant(arithmetic.peepholes())
     early_bias = [] if "norm" in values else [values.pop("bias")]
     product = ops.MatMul(x.zero_point)
     sums = multiply_rows(site.builder, product, x.value, values.pop("input"), *early_bias)
-    driven = apply(ops.Requantize(I16), sums, arithmetic.scales("input", x.scale))
+    driven = apply(
+        ops.Requantize(I16, arithmetic.rounding), sums, arithmetic.scales("input", x.scale)
+    )
     return run_steps(site.builder, arithmetic.step, driven, [output.value, cell.value], values)
 
 

@@ -166,7 +166,9 @@ def _(m, kind, x):
 @operator("SELECT SELECT_V2", ranks=(1, 5))
 def _(m, kind, x):
     shape = m.pick([x.shape, x.shape[:1]]) if kind == "SELECT" else m.partner(x)
-    return m.apply(kind, m.fresh(shape, "bool"), x, m.fresh(x.shape, x.dtype), results=[x.dtype])
+    (y,) = m.apply(kind, m.fresh(shape, "bool"), x, m.fresh(x.shape, x.dtype), results=[x.dtype])
+    m.subgraph.tensors[y].shape = list(x.shape)  # For one element, LiteRT keeps what is declared.
+    return [y]
 
 
 @operator("CAST", (*ANY, "bool"))
@@ -392,7 +394,7 @@ def _(m, kind, x):
     return m.apply(kind, x, block, [m.pick([[0, 0], [0, 1], [1, 0]]) for _ in block])
 
 
-@operator("SHAPE RANK")
+@operator("SHAPE RANK", ranks=(1, 5))
 def _(m, kind, x):
     return m.apply(kind, x, results=["int32"], **({"out_type": "INT32"} if kind == "SHAPE" else {}))
 

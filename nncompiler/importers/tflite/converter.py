@@ -86,13 +86,17 @@ class Converter:
             raise Error(f"tensor {tensor.name!r} is declared {tensor.type}, but is {value.type}")
         return relabel(self.builder, value, tensor.quantization)
 
+    def has_value(self, index: int) -> bool:
+        tensor = self.subgraph.tensor(index)
+        return index in self.values or bool(tensor.stored.size or tensor.sparsity)
+
     def lookup(self, index: int) -> Value | Handle:
         """Whatever a tensor holds now, even if its shape depends on data."""
         if index not in self.values:
             tensor = self.subgraph.tensor(index)
             if tensor.is_variable:
                 return self.variables.read(tensor.name, tensor.type)
-            if not tensor.stored.size and not tensor.sparsity and tensor.type.size:
+            if not self.has_value(index) and tensor.type.size:
                 raise Error(f"tensor {tensor.name!r} is read before anything gives it a value")
             self.values[index] = self.builder.constant(tensor.value, None, tensor.quantization)
         return self.values[index]

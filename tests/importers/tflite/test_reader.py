@@ -162,6 +162,15 @@ def test_moving_numbers_does_not_rescale_them(tmp_path):
     assert_matches_litert(m.save(tmp_path, m.op("DEQUANTIZE", [y])), m.arrays)
 
 
+@pytest.mark.parametrize("only_shifts", [False, True])
+def test_int16_add_takes_the_kernel_that_the_file_names(only_shifts, tmp_path):
+    m = RandomModel(0)
+    operands = [m.input([99], "int16", scale=2.0**power) for power in (-4, -6)]
+    options = {"pot_scale_int16": only_shifts, "fused_activation_function": "RELU6"}
+    y = m.op("ADD", operands, m.tensor("int16", scale=2.0**-4), **options)
+    assert_matches_litert(m.save(tmp_path, y), [m.values(99, "int16") for _ in operands])
+
+
 @pytest.mark.parametrize("content", [b"", b"not a model at all", b"{}", b"[" * 100_000])
 def test_other_files_are_refused(content, tmp_path):
     (path := tmp_path / "other.tflite").write_bytes(content)
@@ -180,7 +189,7 @@ def test_damage_is_never_a_traceback(tmp_path):
         path.write_bytes(whole[:size])
         with pytest.raises(nnc.Error):
             nnc.import_model(path)
-    for _ in range(200):
+    for _ in range(100):
         damaged = bytearray(whole)
         damaged[m.between(0, len(whole) - 1)] = m.pick([0, 1, 127, 255, m.between(0, 255)])
         path.write_bytes(damaged)

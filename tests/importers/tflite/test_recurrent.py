@@ -2,11 +2,18 @@ import numpy as np
 import pytest
 
 import nncompiler as nnc
+from nncompiler.pipeline import DEFAULT_PIPELINE
 from support.tflite_builder import BACKENDS, LiteRT, assert_matches_litert
 from support.tflite_operators import RandomModel
 
 BATCH, STEPS, INPUTS, UNITS, PROJECTED, AUX = 2, 3, 5, 7, 4, 3
-VARIANTS = ["", "coupled", "peephole clip", "projection clip", "coupled peephole projection norm"]
+VARIANTS = [
+    "",
+    "coupled",
+    "peephole",
+    "peephole projection clip",
+    "coupled peephole projection norm",
+]
 
 
 class RecurrentModel(RandomModel):
@@ -60,8 +67,8 @@ class RecurrentModel(RandomModel):
         norm = self.gates(variant, UNITS, dtype="int16", scale=3e-4)
         operands = [x, *self.lstm_weights(variant), *self.lstm_states(variant)]
         operands += norm if "norm" in variant else [None] * 4
-        intermediates = [self.tensor("int16", scale=3e-4 + gate * 1e-4) for gate in range(4)]
-        intermediates.append(self.tensor("int8", scale=0.007, zero_point=9))
+        intermediates = [self.tensor("int16", [0], scale=3e-4 + gate * 1e-4) for gate in range(4)]
+        intermediates.append(self.tensor("int8", [0], scale=0.007, zero_point=9))
         return self.op(
             kind,
             operands,
@@ -170,3 +177,31 @@ def test_reset_forgets_the_state(backend, tmp_path):
     assert (model(*m.arrays) != first).any()
     model.reset()
     np.testing.assert_array_equal(model(*m.arrays), first)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_lstm_as_tflite_micro(dtype, tmp_path):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    m, is_wide = RecurrentModel(integer=True), dtype == "int16"
+    scales = {"scale": 2.0**-14} if is_wide else {"scale": 0.007, "zero_point": 9}
+    x = m.fresh((BATCH, STEPS, INPUTS), dtype).index
+    operands = [x, *m.lstm_weights(""), m.state(BATCH, UNITS, dtype=dtype, **scales)]
+    operands[12:16] = m.gates("", UNITS, dtype="int64" if is_wide else "int32")
+    y = m.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        [*operands, m.lstm_states("")[1], *[None] * 4],
+        m.tensor(dtype, [BATCH, STEPS, UNITS], **scales),
+        intermediates=[m.tensor(dtype, [0], **scales) for _ in range(5)],
+        fused_activation_function="TANH",
+        cell_clip=1.5,
+    )
+    path = m.save(tmp_path, y)
+    micro = runtime.Interpreter.from_file(str(path), arena_size=100_000)
+
+    def oracle(array):
+        micro.set_input(array, 0)
+        micro.invoke()
+        return [micro.get_output(0)]
+
+    passes = DEFAULT_PIPELINE.replace("legalize-quant", "legalize-quant{match=tflite-micro}")
+    assert_matches_litert(path, *m.calls(4), oracle=oracle, passes=passes)

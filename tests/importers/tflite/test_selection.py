@@ -132,3 +132,14 @@ def test_index_out_of_range_is_an_error(kind, backend, tmp_path):
     for outside in ([0, 2], [-1, 0]):
         with pytest.raises(nnc.Error, match="out of range"):
             model(np.array(outside, np.int32))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_run_time_output_shape_must_be_the_declared_one(backend, tmp_path):
+    m, x = ModelBuilder(), X.reshape(1, 1, 2, 1)
+    operands = [m.input([4], "int32"), np.ones((1, 1, 2, 1), np.float32), m.input(x.shape)]
+    y = m.op("TRANSPOSE_CONV", operands, m.tensor(shape=[1, 1, 4, 1]), stride_h=1, stride_w=2)
+    model = nnc.compile(m.save(tmp_path, y), backend=backend)
+    np.testing.assert_array_equal(model(np.int32([1, 1, 4, 1]), x).ravel(), np.repeat(X, 2))
+    with pytest.raises(nnc.Error):
+        model(np.int32([1, 1, 3, 1]), x)

@@ -1,5 +1,6 @@
 """Operators that work on each element alone."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,13 +9,13 @@ from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tflite.registry import FLOAT, NUMBERS, QUANTIZED, converts
 from nncompiler.importers.tflite.source_op import CLAMPS, SourceOp, dequantize
-from nncompiler.ir import Builder, Op, Value
-from nncompiler.ir.types import F32, F64, I32
+from nncompiler.ir import Builder, Op, Quantization, Value
+from nncompiler.ir.types import F32, F64, I16, I32
+from nncompiler.ops.relabel import relabel
 
 _PLAIN: dict[str, dict[str, Op]] = {
     NUMBERS: {
         "ABS": ops.Abs(),
-        "ADD": ops.Add(),
         "DIV": ops.Div(),
         "EQUAL": ops.Equal(),
         "GREATER": ops.Greater(),
@@ -27,7 +28,6 @@ _PLAIN: dict[str, dict[str, Op]] = {
         "NEG": ops.Neg(),
         "NOT_EQUAL": ops.NotEqual(),
         "SQUARED_DIFFERENCE": ops.SquaredDifference(),
-        "SUB": ops.Sub(),
     },
     QUANTIZED: {
         "COS": ops.Cos(),
@@ -64,6 +64,28 @@ def _applies(function: Op) -> Callable[[Builder, SourceOp], Value]:
 for _types, _table in _PLAIN.items():
     for _kind, _function in _table.items():
         converts(_kind, types=_types)(_applies(_function))
+
+
+@converts("ADD", "SUB", types=NUMBERS)
+def add_or_subtract(b: Builder, op: SourceOp) -> Value:
+    function, result = ops.Add() if op.kind == "ADD" else ops.Sub(), op.output_type()
+    scales = [
+        q for type_ in (result, op.input(0).type, op.input(1).type) if (q := type_.quantization)
+    ]
+    are_powers = len(scales) == 3 and all(math.frexp(q.scale)[0] == 0.5 for q in scales)
+    if (
+        result.dtype != I16
+        or not are_powers
+        or op.option("pot_scale_int16")
+        or op.activation not in CLAMPS
+    ):
+        return op.compute(function, *op.inputs)
+    # Scales that are powers of two select a kernel that only shifts, and this file declines it.
+    # Tripling every real value selects the general kernel, and changes none of its ratios.
+    target, *tripled = (Quantization.per_tensor(3 * q.scale, q.zero_point) for q in scales)
+    low, high = (3 * bound for bound in CLAMPS[op.activation])
+    operands = (relabel(b, x, q) for x, q in zip(op.inputs, tripled, strict=True))
+    return b.add(ops.Quantized(function, I16, target, low, high), *operands)
 
 
 @converts("LEAKY_RELU", types=QUANTIZED)

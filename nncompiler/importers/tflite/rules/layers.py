@@ -7,7 +7,7 @@ import numpy as np
 from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tflite.registry import FLOAT, QUANTIZED, WEIGHTED, converts
-from nncompiler.importers.tflite.source_op import SourceOp
+from nncompiler.importers.tflite.source_op import SourceOp, assuming
 from nncompiler.ir import Builder, Op, Value
 from nncompiler.ir.types import I32
 
@@ -56,11 +56,7 @@ def _transposed_operands(b: Builder, op: SourceOp, rank: int) -> tuple[Value, tu
     declared = op.converter.subgraph.tensor(op.record.outputs[0]).open_shape
     if shape.constant is not None or len(declared) != rank or None in declared:
         return x, op.integers(0, "output shape", rank)[1:-1]
-    differs = b.add(ops.NotEqual(), shape, np.array(declared, shape.dtype))
-    zero = b.add(ops.CheckIndex(1), b.add(ops.Reduce("max", (0,)), b.add(ops.Cast(I32), differs)))
-    # Reading the input through the check keeps it from being removed as unused.
-    x = b.add(ops.Gather(), b.add(ops.ExpandDims(0), x), zero)
-    return x, op.output_type().dims[1:-1]
+    return assuming(b, x, shape, declared), op.output_type().dims[1:-1]
 
 
 @converts("TRANSPOSE_CONV", types=WEIGHTED, limits="constant or declared output shape")

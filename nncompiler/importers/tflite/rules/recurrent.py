@@ -173,7 +173,8 @@ def _quantized_lstm(op: SourceOp, lstm: Lstm) -> QuantizedLstm:
         quantization(gate).scale if "norm" in lstm.operands else 2.0**-12
         for gate in range(lstm.coupled, 4)
     ]
-    return QuantizedLstm(lstm, quantization(4), tuple(scales))
+    batched = op.input(0).rank == 2 or bool(op.option("time_major"))
+    return QuantizedLstm(lstm, quantization(4), tuple(scales), batched)
 
 
 @converts(

@@ -6,7 +6,7 @@ from typing import Any
 from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tflite.registry import FLOAT, QUANTIZED, converts
-from nncompiler.importers.tflite.source_op import SourceOp, dequantize
+from nncompiler.importers.tflite.source_op import SourceOp, assuming, dequantize
 from nncompiler.ir import Builder, Value
 
 DEFAULT_SAMPLE_RATE = 16_000
@@ -64,11 +64,11 @@ def audio_spectrogram(b: Builder, op: SourceOp) -> Value:
     "Mfcc", types=FLOAT, limits="the file's constant sample rate, else `--sample-rate` (16,000)"
 )
 def mfcc(b: Builder, op: SourceOp) -> Value:
-    rate = op.converter.options.sample_rate or DEFAULT_SAMPLE_RATE
-    if op.has_input(1):
-        index = op.tensor_index(1)
-        is_given = index in op.converter.values or op.converter.subgraph.tensor(index).stored.size
-        if is_given and op.input(1).constant is not None:
+    power, rate = op.input(0), op.converter.options.sample_rate or DEFAULT_SAMPLE_RATE
+    if op.has_input(1) and op.converter.has_value(op.tensor_index(1)):
+        if op.input(1).constant is None:
+            power = assuming(b, power, op.input(1), rate)
+        else:
             rate = op.integer(1, "sample rate")
     features = ops.Mfcc(
         sample_rate=rate,
@@ -78,4 +78,4 @@ def mfcc(b: Builder, op: SourceOp) -> Value:
         channels=int(_required(op, "filterbank_channel_count")),
         coefficients=int(_required(op, "dct_coefficient_count")),
     )
-    return b.add(features, op.input(0))
+    return b.add(features, power)

@@ -1,0 +1,112 @@
+"""Writes docs/operators.md from the importers' tables: `python tools/operator_docs.py`."""
+
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+
+from nncompiler.files import atomic_write
+from nncompiler.importers.tensorflow.control_flow import CONTROL_FLOW
+from nncompiler.importers.tensorflow.table import RULES as TENSORFLOW
+from nncompiler.importers.tfjs.layers.table import RULES as KERAS
+from nncompiler.importers.tflite.registry import RULES as TFLITE
+from nncompiler.importers.tflite.tables import enum_names
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+
+TEMPLATE = """\
+# Operators
+
+`python tools/operator_docs.py` writes this page from the importers' tables. Every operator runs on
+both backends. `nnc inspect MODEL` marks the operators of a model that are not supported.
+
+All shapes are fixed when a model is compiled. An operand that decides a shape must be *constant*:
+stored in the file, or computed from constants and the shapes of tensors. An index that is out of
+range at run time raises `nncompiler.Error`.
+
+## TFLite
+
+| Type | Meaning |
+|---|---|
+| float | float32. Float16, bfloat16 and sparse weights are expanded on import |
+| integer | Integers without a scale |
+| quantized | int8, uint8 or int16 with a scale; weights may be int4, and scaled per channel |
+| dynamic-range | Float activations with integer weights, which run as floats |
+| any | All of these, and bool |
+
+Strings, complex numbers, blockwise quantization and Flex ops are refused. Every fused activation
+is applied as the schema defines it, including `TANH` and `SIGN_BIT`, which most of LiteRT's
+kernels ignore.
+
+### Builtin operators
+
+{builtin}
+
+### Custom operators
+
+{custom}
+
+### Builtins that are not supported
+
+{missing}
+
+### Adding an operator
+
+A plugin (`--plugin FILE.py`) adds a builtin or custom operator as the built-in ones are added:
+
+```python
+from nncompiler.importers.tflite import converts
+
+
+@converts("Scale")
+def scale(b, op):
+    return op.input(0) * op.custom_options["factor"]
+```
+
+| Of `op` | Gives |
+|---|---|
+| `input(i)`, `optional(i)`, `inputs` | Operands, as IR values |
+| `constant(i, role)`, `integers(i, role)` | A constant operand's elements |
+| `option(name)`, `custom_options` | Builtin options by their schema names; the FlexBuffer map |
+| `output_type(i)` | The type that the file declares for a result |
+| `compute(ir_op, *operands)` | The op with the fused activation, quantized if its operands are |
+
+## TensorFlow ops
+
+For frozen graphs, SavedModels and TensorFlow.js graph models. They take the float, integer and
+bool types that TensorFlow defines for them; float16 is computed as float32.
+
+{tensorflow}
+
+## Keras layers
+
+For TensorFlow.js layers models, computed in float32.
+
+{keras}
+"""
+
+
+def table(kinds: Iterable[str]) -> str:
+    rows = [
+        f"| `{kind}` | {TFLITE[kind].types} | {TFLITE[kind].limits} |" for kind in sorted(kinds)
+    ]
+    return "\n".join(["| Operator | Types | Limits |", "|---|---|---|", *rows])
+
+
+def listing(kinds: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(f"`{kind}`" for kind in sorted(kinds)), 100)
+
+
+def render() -> str:
+    builtins = set(enum_names("BuiltinOperator")) - {"CUSTOM", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
+    return TEMPLATE.format(
+        builtin=table(TFLITE.keys() & builtins),
+        custom=table(TFLITE.keys() - builtins),
+        missing=listing(builtins - TFLITE.keys()),
+        tensorflow=listing({*TENSORFLOW, *CONTROL_FLOW}),
+        keras=listing(KERAS),
+    )
+
+
+if __name__ == "__main__":
+    with atomic_write(PAGE) as file:
+        file.write(render().encode())
