@@ -22,7 +22,7 @@ def _aligned(x: Stored, left_shift: int, common_scale: float) -> Value:
 def _shifts_to_result(site: Site[Any], a: Stored, b: Stored) -> list[int] | None:
     """For int16 with scales that are powers of two, if only one operand needs a right shift."""
     powers = [power for x in (site, a, b) if (power := exact_log2(x.scale)) is not None]
-    if a.dtype != I16 or len(powers) < 3 or any(x.zero_point for x in (site, a, b)):
+    if site.micro or a.dtype != I16 or len(powers) < 3 or any(x.zero_point for x in (site, a, b)):
         return None
     shifts = [powers[0] - power for power in powers[1:]]
     return shifts if min(shifts) == 0 else None
@@ -50,8 +50,7 @@ def squared_difference(site: Site[ops.SquaredDifference], a: Stored, b: Stored) 
 
 @legalizes(ops.Mul)
 def multiply(site: Site[ops.Mul], a: Stored, b: Stored) -> Value:
-    scale = a.scale * b.scale / site.scale if site.micro else a.scale32 * b.scale32 / site.scale32
-    return site.requantize(a.centered() * b.centered(), scale)
+    return site.requantize(a.centered() * b.centered(), a.scale * b.scale / site.scale)
 
 
 @legalizes(ops.Div)
@@ -66,7 +65,7 @@ def divide(site: Site[ops.Div], a: Stored, b: Stored) -> Value:
     dividend = select(b.centered() < 0, -a.centered(), a.centered())
     _, headroom = fixed_point.normalize(select(dividend < 0, ~dividend, dividend))
     quotient = fixed_point.multiply(dividend << headroom, inverse)
-    multiplier, exponent = map(int, split_scale(np.asarray(a.scale32 / (b.scale32 * site.scale32))))
+    multiplier, exponent = map(int, split_scale(np.asarray(a.scale / (b.scale * site.scale))))
     shift = headroom - inverse_shift + (30 - exponent)
     steps = fixed_point.shift_right(fixed_point.multiply(quotient, multiplier), shift)
     return site.clamp(select(shift > 31, 0, steps) + site.zero_point)
@@ -81,4 +80,6 @@ def extreme(site: Site[ops.Maximum | ops.Minimum], a: Stored, b: Stored) -> Valu
 @legalizes(ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual)
 def compare(site: Site[Any], a: Stored, b: Stored) -> Value:
     """Compares real values that are rounded to multiples of 1/256."""
+    if a.dtype == I16 and isinstance(site.op, ops.Less | ops.GreaterEqual):
+        return apply(site.op, a.value, b.value)  # These two kernels ignore the scales.
     return apply(site.op, _aligned(a, 8, 1), _aligned(b, 8, 1))

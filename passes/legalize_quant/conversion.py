@@ -70,6 +70,9 @@ def to_quantized(site: Site[ops.Quantize], x: Stored) -> Value:
         return quantize(site, x.value)
     if len(x.encoding.scales) > 1 or len(site.encoding.scales) > 1:
         return quantize(site, dequantize(x))
+    offset = site.zero_point - x.zero_point
+    if x.scale == site.scale and tuple(n + offset for n in dtype_range(x.dtype)) == site.bounds:
+        return x.value if x.dtype == site.dtype else apply(ops.Offset(offset, site.dtype), x.value)
     return site.requantize(x.centered(), x.scale / site.scale)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from nncompiler import ops
 from nncompiler.ir import Array, Value
-from nncompiler.ir.types import F64, I16, dtype_range
-from nncompiler.ops.shorthand import select
+from nncompiler.ir.types import F64, I16, I32, dtype_range
+from nncompiler.ops.shorthand import apply, cast, select
 
 from . import fixed_point
-from .conversion import through_float
+from .conversion import dequantize, through_float
 from .rules import Site, Stored, legalizes
 from .tables import look_up, nearest
 
@@ -58,12 +58,29 @@ def rsqrt(site: Site[ops.Rsqrt], x: Stored) -> Value:
     def in_fixed_point(x: Stored) -> Value:
         multiplier, exponent = fixed_point.inverse_sqrt(x.centered())
         root = fixed_point.scale_by(multiplier * 0 + 1, multiplier, exponent + 20)
-        scale = 1 / float(np.sqrt(x.scale32) * site.scale32)
+        scale = 1 / (math.sqrt(x.scale) * site.scale)
         return select(x.centered() > 0, site.requantize(root, math.ldexp(scale, -20)), highest)
 
     return x.tabulate(in_fixed_point)
 
 
-@legalizes(ops.Sqrt, ops.Sin, ops.Cos, ops.Neg, ops.Square, ops.Swish, ops.Softplus, ops.Selu)
+@legalizes(ops.Sqrt)
+def sqrt(site: Site[ops.Sqrt], x: Stored) -> Value:
+    """Truncates. The negative numbers that LiteRT refuses give zero."""
+
+    def truncated(x: Stored) -> Value:
+        steps = apply(ops.Clamp(high=1 << 30), apply(site.op, dequantize(x)) / site.scale32)
+        return site.clamp(cast(steps, I32) + site.zero_point)
+
+    return x.tabulate(truncated)
+
+
+@legalizes(ops.Neg)
+def negate(site: Site[ops.Neg], x: Stored) -> Value:
+    """LiteRT negates the stored number, whatever it stands for."""
+    return site.clamp(-x.value)
+
+
+@legalizes(ops.Sin, ops.Cos, ops.Square, ops.Swish, ops.Softplus, ops.Selu)
 def in_float(site: Site[Any], x: Stored) -> Value:
     return x.tabulate(lambda x: through_float(site, x)[0])

@@ -18,22 +18,24 @@ from .rules import Site, Stored, legalizes
 @legalizes(ops.Clamp)
 def relu(site: Site[ops.Clamp], x: Stored) -> Value:
     site = replace(site, low=max(site.low, site.op.low), high=min(site.high, site.op.high))
+    if site.micro and (site.op.low, site.op.high) == (0, 6):
+        site = replace(site, quantization=x.quantization)  # This one kernel does not rescale.
     if x.encoding == site.encoding:
         return site.clamp(x.value)
-    return site.requantize(x.centered(), x.scale32 / site.scale32)
+    return site.requantize(x.centered(), x.scale / site.scale)
 
 
 @legalizes(ops.Abs)
 def absolute(site: Site[ops.Abs], x: Stored) -> Value:
-    return site.requantize(apply(ops.Abs(), x.centered()), x.scale32 / site.scale32)
+    return site.requantize(apply(ops.Abs(), x.centered()), x.scale / site.scale)
 
 
 def _two_slopes(site: Site[Any], x: Stored, sloped: Value, unit: float) -> Value:
     """`x` where it is not negative, else `sloped`, whose steps are `unit` times those of `x`."""
     # A multiplier must be positive; rounding is not quite symmetric, so the sign goes first.
     sloped, unit = (-sloped, -unit) if unit < 0 else (sloped, unit)
-    negative = site.requantize(sloped, x.scale32 * np.float32(unit) / site.scale32)
-    positive = site.requantize(x.centered(), x.scale32 / site.scale32)
+    negative = site.requantize(sloped, x.scale * unit / site.scale)
+    positive = site.requantize(x.centered(), x.scale / site.scale)
     return select(x.centered() < 0, negative, positive)
 
 
