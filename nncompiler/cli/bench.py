@@ -15,7 +15,7 @@ from typer import Option
 
 from nncompiler.benchmark import random_inputs, time_interleaved, time_steps
 from nncompiler.cli.console import say, table, working
-from nncompiler.cli.data import DataOptions, shapes_of
+from nncompiler.cli.data import DataOptions
 from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
 from nncompiler.errors import Error, located
 from nncompiler.importers.source import ImportOptions, InputShapes
@@ -56,10 +56,8 @@ def bench(
         raise typer.BadParameter("LiteRT is timed on whole models only", param_hint="--against")
     start = time.perf_counter()
     compiler = backend.compiler(model)
-    files = data.read(compiler.source.inputs()) if data.data else []
-    shapes = model.shapes(
-        compiler.source, shapes_of(files, compiler.source.inputs()) if files else {}
-    )
+    source = compiler.source
+    files, shapes = data.read_for(model, source) if data.data else ([], model.shapes(source))
     with working(f"compiling {model.path}"):
         executable = compiler.compile(shapes)
     compile_seconds = time.perf_counter() - start

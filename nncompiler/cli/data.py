@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -14,10 +14,10 @@ import numpy as np
 import typer
 
 from nncompiler.cli.images import IMAGE_SUFFIXES, Picture
-from nncompiler.cli.options import value_option
+from nncompiler.cli.options import ModelOptions, value_option
 from nncompiler.errors import Error, located, unknown_name
 from nncompiler.files import atomic_write, read_bytes
-from nncompiler.importers.source import InputShapes, fits
+from nncompiler.importers.source import InputShapes, Source, fits
 from nncompiler.ir.types import F32, Array, TensorType, dtype_range, format_shape
 from nncompiler.report.text import printable
 from nncompiler.runtime.executable import TensorSpec
@@ -67,13 +67,15 @@ class DataOptions:
                 f"unexpected {self.more_data[0]!r}; list all files after one -i, or give each a -i"
             )
 
-    def read(self, specs: Sequence[TensorSpec]) -> list[InputFile]:
-        """One file's content for each input."""
+    def read(
+        self, specs: Sequence[TensorSpec], own_name: Callable[[str], str] = str
+    ) -> list[InputFile]:
+        """One file's content for each input. `own_name` knows other spellings of their names."""
         names = [spec.name for spec in specs]
         named: dict[str, InputFile] = {}
         in_order: list[InputFile] = []
         for argument in (*(self.data or ()), *(self.more_data or ())):
-            name, path = _split_argument(argument, names)
+            name, path = _split_argument(argument, names, own_name)
             for key, content in _read_file(path, name, names):
                 if key in named:
                     raise Error(f"input {key!r} is given twice")
@@ -88,6 +90,13 @@ class DataOptions:
                 f"not {count}\n  give each with -i [NAME=]FILE"
             )
         return [named.pop(name, None) or in_order.pop(0) for name in names]
+
+    def read_for(self, model: ModelOptions, source: Source) -> tuple[list[InputFile], InputShapes]:
+        """The files, and the input shapes to compile for."""
+        with located(model.path):
+            specs = source.inputs()
+        files = self.read(specs, source.input_name)
+        return files, model.shapes(source, shapes_of(files, specs))
 
     def arrays(self, files: Sequence[InputFile], specs: Sequence[TensorSpec]) -> list[Array]:
         """The files' contents, exactly as a model compiled for `specs` takes them."""
@@ -134,11 +143,13 @@ def shapes_of(files: Sequence[InputFile], specs: Sequence[TensorSpec]) -> InputS
     return shapes
 
 
-def _split_argument(argument: str, names: Sequence[str]) -> tuple[str | None, Path]:
+def _split_argument(
+    argument: str, names: Sequence[str], own_name: Callable[[str], str]
+) -> tuple[str | None, Path]:
     """Both a name and a path may hold `=`."""
-    for name in sorted(names, key=len, reverse=True):
-        if argument.startswith(f"{name}="):
-            return name, Path(argument.removeprefix(f"{name}="))
+    for sign in re.finditer("=", argument):
+        if (name := own_name(argument[: sign.start()])) in names:
+            return name, Path(argument[sign.end() :])
     if "=" in argument and not Path(argument).exists():
         raise unknown_name("input", argument.partition("=")[0], names)
     return None, Path(argument)

@@ -6,7 +6,7 @@ A command takes a whole group as one parameter: `def opt(model: ModelOptions, ..
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,9 +16,9 @@ from typer import Option
 from nncompiler import api, plugins
 from nncompiler.backend import CodegenOptions, find_backend
 from nncompiler.compiler import Compiler
-from nncompiler.errors import located
+from nncompiler.errors import Error, located
 from nncompiler.importers import FORMATS, open_model
-from nncompiler.importers.source import ImportOptions, InputShapes, Source, choose_shapes
+from nncompiler.importers.source import ImportOptions, InputShapes, Source, accepting, choose_shapes
 from nncompiler.pipeline import DEFAULT_PIPELINE, Pipeline
 
 
@@ -145,6 +145,11 @@ class ModelOptions:
 
     def __post_init__(self) -> None:
         self._given_shapes()  # A wrong call is reported before any file is read.
+        for name in (*(self.cut_inputs or ()), *(self.cut_outputs or ())):
+            if name.endswith((".npy", ".npz", ".nnc")):
+                raise typer.BadParameter(
+                    f"--input and --output name tensors; give the file {name!r} with -i or -o"
+                )
         for path in self.plugin or ():
             plugins.load_plugin(path)
 
@@ -160,16 +165,24 @@ class ModelOptions:
         )
 
     def open(self) -> Source:
-        return open_model(self.path, self.format, self.import_options)
+        return self.fed(open_model(self.path, self.format, self.import_options))
+
+    def fed(self, source: Source) -> Source:
+        """The source, with an input for each name in `--input-shape`."""
+        with located(self.path):
+            return accepting(source, [name for name in self._given_shapes() if name])
 
     def shapes(
         self, source: Source, of_data: InputShapes | None = None
     ) -> dict[str, tuple[int, ...]]:
         """The input shapes to build with: those given, else the data's, else the file's own."""
         given = self._given_shapes()
-        if "" in given and len(inputs := source.inputs()) == 1:
-            given[inputs[0].name] = given.pop("")
         with located(self.path):
+            if "" in given:
+                names = [spec.name for spec in source.inputs()]
+                if len(names) != 1:
+                    raise Error(f"say which of the inputs {names} with --input-shape NAME=SIZES")
+                given[names[0]] = given.pop("")
             return choose_shapes(source, {**(of_data or {}), **given})
 
     def _given_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -218,7 +231,7 @@ class BackendOptions:
 
     def compiler(self, model: ModelOptions, **codegen: Any) -> Compiler:
         """`codegen` sets further fields of `CodegenOptions`."""
-        return api.make_compiler(
+        compiler = api.make_compiler(
             model.path,
             model.format,
             model.import_options,
@@ -227,3 +240,4 @@ class BackendOptions:
             CodegenOptions(threads=self.threads, **codegen),
             not self.no_cache,
         )
+        return replace(compiler, source=model.fed(compiler.source))

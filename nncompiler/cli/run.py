@@ -8,7 +8,7 @@ import numpy as np
 import typer
 
 from nncompiler.cli.console import heading, say, working
-from nncompiler.cli.data import DataOptions, shapes_of, write_npz
+from nncompiler.cli.data import DataOptions, write_npz
 from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
 from nncompiler.errors import Error, located
 from nncompiler.files import read_bytes
@@ -39,8 +39,7 @@ def run(
         files = data.read(executable.signature.inputs)
     else:
         compiler = backend.compiler(model)
-        files = data.read(compiler.source.inputs())
-        shapes = model.shapes(compiler.source, shapes_of(files, compiler.source.inputs()))
+        files, shapes = data.read_for(model, compiler.source)
         with working(f"compiling {model.path}"):
             executable = compiler.compile(shapes)
     inputs = data.arrays(files, executable.signature.inputs)

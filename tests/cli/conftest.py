@@ -1,0 +1,1 @@
+from support.cli import nnc_fixture  # noqa: F401
