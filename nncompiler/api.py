@@ -13,6 +13,7 @@ from nncompiler.importers.source import ImportOptions, InputShapes, accepting, c
 from nncompiler.ir import Graph
 from nncompiler.pipeline import Pipeline
 from nncompiler.runtime.model import Model
+from nncompiler.runtime.native import load_executable
 
 
 def import_model(
@@ -67,8 +68,6 @@ def compile(
 
 def load(path: PathLike) -> Model:
     """Open a `.nnc` file. It holds native code: trust it as you would a shared library."""
-    from nncompiler.runtime.native import load_executable
-
     return Model(load_executable(path))
 
 
@@ -100,4 +99,6 @@ def make_compiler(
     passes = backend.default_pipeline if passes is None else passes
     pipeline = Pipeline.parse(passes) if isinstance(passes, str) else passes
     label = "" if isinstance(model, Graph) else str(model)
-    return Compiler(label, open_model(model, format_, options), pipeline, backend, codegen)
+    source = open_model(model, format_, options)
+    settings = repr((type(source), options)) if cache else None
+    return Compiler(label, source, pipeline, backend, codegen, settings)

@@ -1,14 +1,17 @@
 """From an opened model to an executable: build the graph, run the passes, call the backend."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from nncompiler import cache, plugins
 from nncompiler.backend import Backend, CodegenOptions, check_lowered
-from nncompiler.errors import Error, located
+from nncompiler.errors import Error, located, warnings_given
 from nncompiler.importers.source import InputShapes, Source
 from nncompiler.ir import Graph
 from nncompiler.ir.types import format_shape
 from nncompiler.pipeline import Pipeline
 from nncompiler.runtime.executable import Executable, TensorSpec
+from nncompiler.runtime.native import NativeExecutable
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Compiler:
     pipeline: Pipeline
     backend: Backend
     options: CodegenOptions
+    cache_settings: str | None = None
+    """How the model was opened, for the cache's key; None turns the cache off."""
 
     def open_inputs(self, shapes: InputShapes) -> list[TensorSpec]:
         return [
@@ -44,6 +49,23 @@ class Compiler:
         return graph
 
     def compile(self, shapes: InputShapes) -> Executable:
-        graph = self.lower(shapes)
-        with located(self.label):
-            return self.backend.compile(graph, self.options)
+        entry = self._cache_entry(shapes)
+        if entry and (artifact := cache.fetch(entry)):
+            return NativeExecutable(artifact)
+        with warnings_given() as warned:
+            graph = self.lower(shapes)
+            with located(self.label):
+                executable = self.backend.compile(graph, self.options)
+        # A model that draws a warning must draw it next time too.
+        if entry and not warned and isinstance(executable, NativeExecutable):
+            cache.store(entry, executable.artifact)
+        return executable
+
+    def _cache_entry(self, shapes: InputShapes) -> Path | None:
+        if self.cache_settings is None or plugins.any_loaded() or not self.pipeline.is_built_in:
+            return None
+        machine, contents = self.backend.cache_key(self.options), self.source.contents()
+        if machine is None or contents is None:
+            return None
+        model = (self.cache_settings, tuple(self.source.inputs()), sorted(shapes.items()))
+        return cache.entry_for(repr((model, str(self.pipeline), self.options, machine)), contents)

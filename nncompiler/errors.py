@@ -1,7 +1,9 @@
 """The errors that a user can cause."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 
@@ -22,6 +24,26 @@ def located(place: object) -> Iterator[None]:
         if str(place) and not str(error).startswith(f"{place}: "):
             error.args = (f"{place}: {error}",)
         raise
+
+
+_warned: ContextVar[list[str] | None] = ContextVar("warned", default=None)
+
+
+def warn(message: str) -> None:
+    """A Python warning that `warnings_given` sees, whatever the filters do with it."""
+    if (record := _warned.get()) is not None:
+        record.append(message)
+    warnings.warn(message, stacklevel=2)
+
+
+@contextmanager
+def warnings_given() -> Iterator[list[str]]:
+    record: list[str] = []
+    token = _warned.set(record)
+    try:
+        yield record
+    finally:
+        _warned.reset(token)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> Error:

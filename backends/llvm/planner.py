@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nncompiler import ops
-from nncompiler.errors import Error, located
+from nncompiler.errors import Error, located, warn
 from nncompiler.ir import Graph, Node, Op, TensorType, Value
 from nncompiler.ir.types import BOOL
 from nncompiler.runtime.abi import Slot
@@ -282,10 +281,7 @@ class _GraphPlanner:
                 node.op.op_name, lambda k: emit(k, node.op, *operands, *results), work
             )
         else:
-            warnings.warn(
-                f"{node} has no native kernel, so the JIT calls back into Python for it",
-                stacklevel=1,
-            )
+            warn(f"{node} has no native kernel, so the JIT calls back into Python for it")
             self.planner.steps.append(Callback(node, operands, results))
         return results
 

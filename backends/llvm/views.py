@@ -13,7 +13,7 @@ from nncompiler.runtime.abi import Slot
 
 @dataclass(eq=False)
 class Buffer:
-    """Bytes at `offset` from the pointer in `slot`: the arena, the weights, an input or an output."""
+    """Bytes at `offset` from the pointer in `slot`: the arena, the weights or an argument."""
 
     name: str
     size: int

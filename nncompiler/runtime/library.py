@@ -23,7 +23,8 @@ def _platform(triple: str) -> tuple[str, str]:
 def check_runs_here(artifact: Artifact) -> None:
     if _platform(artifact.triple) != _platform(host_triple()):
         raise Error(
-            f"compiled for {artifact.triple}, but this machine is {host_triple()}\n  compile it again here"
+            f"compiled for {artifact.triple}, but this machine is {host_triple()}\n"
+            "  compile it again here"
         )
     if missing := sorted(set(artifact.features) - host_features()):
         raise Error(

@@ -37,7 +37,6 @@ class Model:
         self._feeding: dict[frozenset[str], Model] = {}
         self._variants_lock = threading.Lock()
         self._accepted = tuple(compiler.source.inputs()) if compiler else self.inputs
-        # A count that no call has sends every call down the slow path.
         self._expected = [(spec.shape, spec.dtype) for spec in self.inputs] if executable else None
 
     @property
@@ -50,7 +49,8 @@ class Model:
 
     def __call__(self, *inputs: npt.ArrayLike) -> Any:
         """Run on inputs given by position. Returns one array, or a tuple of several."""
-        results = self._select(arrays := self._check(inputs)).run(arrays)
+        executable, arrays = self._prepare(inputs)
+        results = executable.run(arrays)
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
@@ -71,7 +71,7 @@ class Model:
             raise unknown_name("input", str(name), names)
         if missing := [name for name in names if name not in inputs]:
             raise Error(f"missing input {', '.join(map(repr, missing))}")
-        executable = self._select(arrays := self._check([inputs[name] for name in names]))
+        executable, arrays = self._prepare([inputs[name] for name in names])
         outputs = zip(executable.signature.outputs, executable.run(arrays), strict=True)
         return {spec.name: array for spec, array in outputs}
 
@@ -109,6 +109,16 @@ class Model:
         except NotStaticError:
             return Signature(self._accepted, tuple(compiler.source.describe().outputs))
 
+    def _prepare(self, inputs: Sequence[Any]) -> tuple[Executable, Sequence[Array]]:
+        """Arrays that are just right pass with few steps: a small model takes a microsecond."""
+        given = []
+        for x in inputs:
+            given.append((x.shape, x.dtype) if type(x) is np.ndarray and x.flags.carray else None)
+        if self._executable and given == self._expected:
+            return self._executable, inputs
+        arrays = self._check(inputs)
+        return self._select(arrays), arrays
+
     def _check(self, inputs: Sequence[npt.ArrayLike]) -> list[Array]:
         if len(inputs) != len(self._accepted):
             names = ", ".join(repr(spec.name) for spec in self._accepted)
@@ -131,7 +141,10 @@ class Model:
 
 
 def _as_input(given: npt.ArrayLike, spec: TensorSpec) -> Array:
-    array = np.asarray(given)
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError) as error:
+        raise Error(f"input {spec.name!r} is not an array: {error}") from None
     if array.dtype != spec.dtype:
         raise Error(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}")
     if not fits(array.shape, spec):

@@ -87,7 +87,8 @@ class NativeExecutable(Executable):
     ) -> None:
         self.artifact, self.signature = artifact, artifact.signature
         self._python_steps, self._clock = python_steps or {}, clock
-        self._outputs = [(spec.shape or (), spec.dtype) for spec in self.signature.outputs]
+        self._output_shapes: list[Any] = [spec.shape for spec in self.signature.outputs]
+        self._output_dtypes = [spec.dtype for spec in self.signature.outputs]
         self._library: Library | None = None
         self._idle: list[_Context] = []
         # State and threads exist once, so such models take one call at a time.
@@ -115,7 +116,7 @@ class NativeExecutable(Executable):
         return results
 
     def _call(self, context: _Context, inputs: Sequence[Array]) -> list[Array]:
-        results = [np.empty(*output) for output in self._outputs]  # type: ignore[arg-type]
+        results = list(map(np.empty, self._output_shapes, self._output_dtypes))
         if status := context.library.call(context.address, (*inputs, *results)):
             raise self._failure(context, status)
         return results
@@ -155,14 +156,11 @@ class NativeExecutable(Executable):
             self._call(context, inputs)
             return [count / 1e9 for count in nanoseconds.tolist()]
 
-    @property
-    def is_self_contained(self) -> bool:
-        return not self._python_steps
-
     def save(self, path: PathLike) -> None:
         for step in self._python_steps.values():
             raise Error(
-                f"{step.label} needs Python, so the model cannot be saved; give it a decomposition or a kernel"
+                f"{step.label} needs Python, so the model cannot be saved\n"
+                "  give the op a decomposition or a kernel"
             )
         self.artifact.save(path)
 
