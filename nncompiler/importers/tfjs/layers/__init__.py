@@ -1,7 +1,7 @@
 """Layers models. A plugin adds a layer with `@converts("MyLayer")` on a function of a `Layer`.
 
-A model computes what TensorFlow.js computes for it. Keras 3 files, which TensorFlow.js cannot
-load, and the layers and options that it lacks, follow Keras.
+Where TensorFlow.js and the versions of Keras disagree on a layer, a model computes what it did
+in the library that wrote it, since that is where it was trained.
 """
 
 from nncompiler.importers.tfjs.layers import (  # noqa: F401

@@ -6,7 +6,7 @@ from functools import partial
 
 from nncompiler import ops
 from nncompiler.errors import Error, unknown_name
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.ir import Op, Value
 from nncompiler.ir.op import as_tuple
 from nncompiler.ops.shorthand import apply, select
@@ -52,7 +52,7 @@ def activation(layer: Layer, key: str = "activation", default: str = "linear") -
         if name["class_name"] != "function":  # A layer can serve as an activation.
             return lambda x: layer.inner(name, layer.scope).applied_to(x)
         name = name["config"]
-    known = _KERAS_3_ACTIVATIONS if layer.context.keras3 else _ACTIVATIONS
+    known = _KERAS_3_ACTIVATIONS if layer.written_by(Dialect.KERAS_3) else _ACTIVATIONS
     if name not in known:
         raise unknown_name("activation", name, known)
     function = known[name]

@@ -8,7 +8,7 @@ from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tfjs.artifacts import Json
 from nncompiler.importers.tfjs.layers.activations import MASKED_LOGIT
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.ir import Value
 from nncompiler.ir.op import as_tuple
 from nncompiler.ir.types import BOOL
@@ -49,7 +49,7 @@ def multi_head_attention(layer: Layer) -> list[Value]:
     scores = layer.add(ops.MatMul(), queries, transpose(heads(key, "key"), (0, 1, 3, 2)))
     allowed = _allowed(layer, given, scores)
     weights = layer.add(ops.Softmax(), select(allowed, scores, MASKED_LOGIT) if allowed else scores)
-    if allowed and layer.context.keras3:
+    if allowed and layer.written_by(Dialect.KERAS_3):
         weights = select(allowed, weights, 0)
     mixed = transpose(layer.add(ops.MatMul(), weights, heads(value, "value")), (0, 2, 1, 3))
     result = project(layer.add(MergeAxes(2), mixed), "attention_output", "output_dense", 2)

@@ -7,7 +7,7 @@ import numpy as np
 from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tfjs.layers.activations import activation
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.ir import Array, Value
 from nncompiler.ir.types import I32
 from nncompiler.ops.sequence import Crop, MergeAxes, Stretch
@@ -45,6 +45,8 @@ def window_geometry(layer: Layer, kernel: Array) -> dict[str, Any]:
     if kernel.ndim != rank + 2:
         raise Error(f"a kernel of shape {list(kernel.shape)} is not {rank}-dimensional")
     dilations = layer.sizes("dilation_rate", rank)
+    if layer.kind == "DepthwiseConv2D" and layer.written_by(Dialect.TFJS):
+        dilations = (1, 1)  # It saves the option, but never applies it.
     causal = {"causal": (((len(kernel) - 1) * dilations[0], 0),)} if rank == 1 else {}
     padding = layer.choice("padding", PADDINGS | causal, "valid")
     return {"strides": layer.sizes("strides", rank), "dilations": dilations, "padding": padding}

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from nncompiler import ops
 from nncompiler.errors import Error
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.ir import Op, Value
 from nncompiler.ir.types import BOOL, normalize_axis
 from nncompiler.ops.sequence import MergeAxes
@@ -25,9 +25,9 @@ _COMBINERS: dict[str, Op] = {
 def _merged_mask(layer: Layer) -> Value | None:
     """Keras 3 keeps a step that any input keeps; its predecessors, one that all do."""
     masks = [mask for mask in layer.masks if mask]
-    if not masks or (layer.context.keras3 and len(masks) < len(layer.masks)):
-        return None
-    return reduce(operator.or_ if layer.context.keras3 else operator.and_, masks)
+    if layer.written_by(Dialect.KERAS_3):
+        return reduce(operator.or_, masks) if all(layer.masks) else None
+    return reduce(operator.and_, masks) if masks else None
 
 
 def _aligned(inputs: Sequence[Value]) -> list[Value]:
@@ -44,7 +44,7 @@ def _aligned(inputs: Sequence[Value]) -> list[Value]:
 def elementwise_merge(layer: Layer) -> Value:
     inputs = [layer.floats(x) for x in layer.inputs]
     # Keras 3 records `a + b` under the layer's class name, but broadcasts it as NumPy does.
-    if "trainable" in layer.config or not layer.context.keras3:
+    if "trainable" in layer.config or not layer.written_by(Dialect.KERAS_3):
         inputs, layer.result_masks = _aligned(inputs), [_merged_mask(layer)]
     result = reduce(partial(apply, _COMBINERS[layer.kind]), inputs)
     return result * (1 / len(inputs)) if layer.kind == "Average" else result

@@ -6,7 +6,7 @@ import numpy as np
 
 from nncompiler import ops
 from nncompiler.errors import Error
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.ir import Array, Value
 from nncompiler.ir.op import as_tuple
 from nncompiler.ir.types import F32, normalize_axis
@@ -81,7 +81,7 @@ def group_normalization(layer: Layer) -> Value:
 def unit_normalization(layer: Layer) -> Value:
     x = layer.x
     squares = layer.add(ops.Reduce("sum", _axes(layer), keep_dims=True), x * x)
-    least = 1e-24 if layer.context.keras3 else 1e-12
+    least = 1e-24 if layer.written_by(Dialect.KERAS_3) else 1e-12
     return x * layer.add(ops.Rsqrt(), layer.add(ops.Clamp(least), squares))
 
 

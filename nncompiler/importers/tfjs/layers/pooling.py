@@ -4,7 +4,7 @@ from typing import Any
 
 from nncompiler import ops
 from nncompiler.importers.tfjs.layers.convolution import PADDINGS, as_one_row
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.ir import Value
 from nncompiler.ops.sequence import MergeAxes, SplitBatchLike
 from nncompiler.ops.shorthand import transpose
@@ -48,7 +48,7 @@ def global_pooling(layer: Layer) -> Value:
     axes = tuple(range(1, 1 + layer.spatial_rank))
     if layer.kind.startswith("GlobalMax"):
         result = layer.add(ops.Reduce("max", axes, keep_dims), x)
-    elif layer.mask and layer.spatial_rank == 1 and layer.context.keras3:
+    elif layer.mask and layer.spatial_rank == 1 and not layer.written_by(Dialect.TFJS):
         total = ops.Reduce("sum", axes, keep_dims)
         counts = layer.floats(layer.add(ops.ExpandDims(-1), layer.mask))
         result = layer.add(total, x * counts) / layer.add(total, counts)

@@ -9,7 +9,7 @@ import numpy as np
 from nncompiler import ops
 from nncompiler.errors import Error, unknown_name
 from nncompiler.importers.tfjs.layers.cells import CELLS, Cell, Step
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.importers.tfjs.layers.topology import leaves
 from nncompiler.importers.tfjs.layers.variables import archive_folder
 from nncompiler.ir import TensorType, Value, trace
@@ -61,7 +61,7 @@ def _direction(layer: Layer, side: str) -> Layer:
     config = {**inner.config}
     if side == "backward":
         config["go_backwards"] = not layer.config["layer"]["config"].get("go_backwards")
-    if layer.context.keras3 and inner.option("return_sequences"):
+    if inner.option("return_sequences") and not layer.written_by(Dialect.TFJS):
         config["zero_output_for_mask"] = True
     return replace(inner, config=config)
 
@@ -109,6 +109,12 @@ def _run_cell(
     layer: Layer, cell: Cell, initial: Sequence[Value], history: bool
 ) -> tuple[Value, list[Value]]:
     graph, count, mask = layer.builder.graph, cell.state_count, layer.mask
+    if (
+        initial
+        and layer.written_by(Dialect.KERAS_3)
+        and not any(leaves(layer.keywords.get("mask")))
+    ):
+        mask = None  # It hands a mask on by itself only to a layer called with one tensor.
     zeros = layer.builder.constant(np.zeros(cell.units, F32))
     batch, _, *middle, _ = cell.projected.shape
     state_type = TensorType(F32, (batch, *middle, cell.units))
@@ -125,8 +131,8 @@ def _run_cell(
             mask = layer.add(ops.ExpandDims(-1), mask)
         sequences.append(mask)
         step = _skipping_masked_steps(layer, cell)
-        # Keras 3 keeps the output apart from the first state: at a masked step they can differ.
-        states = [zeros if layer.context.keras3 else states[0], *states]
+        # Keras keeps the output apart from the first state: at a masked step they can differ.
+        states = [states[0] if layer.written_by(Dialect.TFJS) else zeros, *states]
 
     types = [x.type.with_shape(x.shape[:1] + x.shape[2:]) for x in sequences]
     body = trace(lambda _, *values: step(*values), types + [state_type] * len(states), "step")
@@ -140,7 +146,7 @@ def _run_cell(
 
 def _skipping_masked_steps(layer: Layer, cell: Cell) -> Step:
     """The cell's step, with a mask after its input and the output before its states."""
-    zeroes_output = layer.context.keras3 and layer.option("zero_output_for_mask")
+    zeroes_output = layer.option("zero_output_for_mask")
 
     def step(projected: Value, counts: Value, output: Value, *states: Value) -> list[Value]:
         new = cell.step(projected, *states)

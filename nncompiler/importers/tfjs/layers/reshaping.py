@@ -7,7 +7,7 @@ import numpy as np
 from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tfjs.layers.convolution import image_size
-from nncompiler.importers.tfjs.layers.table import Layer, converts
+from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
 from nncompiler.ir import Value
 from nncompiler.ir.types import I32
 from nncompiler.ops.sequence import Crop, ReshapeItems, Stretch
@@ -63,7 +63,8 @@ def upsampling(layer: Layer) -> Value:
     x, factors = layer.to_channels_last(layer.input), layer.sizes("size", layer.spatial_rank, 2)
     if layer.choice("interpolation", _METHODS, "nearest") == "nearest":
         return layer.from_channels_last(layer.add(Stretch((1, *factors, 1)), x))
-    op = ops.Resize("bilinear", (), half_pixel_centers=layer.context.keras3)
+    centred = layer.written_by(Dialect.TF_KERAS, Dialect.KERAS_3)
+    op = ops.Resize("bilinear", (), half_pixel_centers=centred)
     size = image_size(layer, x) * np.array(factors, I32)
     return layer.from_channels_last(*late_bound(layer.builder, op, x, size=size))
 
@@ -76,7 +77,6 @@ def resizing(layer: Layer) -> Value:
     op = ops.Resize(
         layer.choice("interpolation", _METHODS, "bilinear"),
         (int(layer.config["height"]), int(layer.config["width"])),
-        align_corners=not layer.context.keras3,
-        half_pixel_centers=layer.context.keras3,
+        half_pixel_centers=True,
     )
     return layer.from_channels_last(layer.add(op, layer.to_channels_last(layer.x)))

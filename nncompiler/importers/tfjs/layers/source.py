@@ -17,6 +17,7 @@ from nncompiler.importers.source import (
 from nncompiler.importers.tfjs.artifacts import Artifacts, expecting
 from nncompiler.importers.tfjs.layers.table import (
     Context,
+    Dialect,
     Masked,
     look_up,
     run_call,
@@ -37,7 +38,7 @@ class LayersSource(Source):
             raise Error("a layers model has no signatures, and takes no --info or --custom-ops")
         self._artifacts, topology = artifacts, artifacts.topology
         self._variables = Variables(artifacts.weights)
-        self._keras3 = str(topology.get("keras_version")).startswith("3.")
+        self._dialect = Dialect.of(str(topology.get("keras_version")))
         self._network = network = read_network(topology.get("model_config", topology), Scope())
         self._declared = {
             Tensor(call.name): _input_type(call)
@@ -46,8 +47,10 @@ class LayersSource(Source):
         }
         self._outputs = self._choose("output", options.outputs, network.outputs)
         self._inputs = self._choose("input", options.inputs, map(Tensor, network.inputs))
-        self._calls = network.needed(list(self._outputs.values()), list(self._inputs.values()))
-        if unfed := [repr(call.name) for call in self._calls if call.kind == "InputLayer"]:
+        calls = network.needed(list(self._outputs.values()), list(self._inputs.values()))
+        self._calls = [call for call in calls if call.kind != "InputLayer"]
+        missing = self._declared.keys() - self._inputs.values()
+        if unfed := [repr(call.name) for call in calls if Tensor(call.name) in missing]:
             raise Error(f"the outputs also need {', '.join(unfed)}\n  add each with --input")
         if options.outputs and not options.inputs:
             read = {*self._outputs.values(), *(t for call in self._calls for t in call.tensors)}
@@ -86,7 +89,7 @@ class LayersSource(Source):
     def build(self, shapes: InputShapes) -> Graph:
         self._refuse_unsupported()
         graph = Graph()
-        context = Context(Builder(graph), self._variables, self._keras3)
+        context = Context(Builder(graph), self._variables, self._dialect)
         known = {}
         for name, tensor in self._inputs.items():
             type_ = self._input_types[tensor]
@@ -118,7 +121,7 @@ class LayersSource(Source):
     def _infer_types(self) -> dict[Tensor, TensorType]:
         """The types of as many of the whole model's tensors as can be built."""
         graph = Graph()
-        context = Context(Builder(graph), self._variables, self._keras3)
+        context = Context(Builder(graph), self._variables, self._dialect)
         known = {tensor: Masked(graph.add_input(type_)) for tensor, type_ in self._declared.items()}
         with expecting("the model's topology"):
             calls = self._network.needed(self._network.outputs, list(known))

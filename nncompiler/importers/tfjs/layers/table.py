@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from nncompiler.errors import Error, located, unknown_name
@@ -34,13 +36,30 @@ class Masked:
     mask: Value | None = None
 
 
+class Dialect(Enum):
+    """The library that wrote a file. They disagree on what a few layers compute."""
+
+    TFJS = auto()
+    STANDALONE_KERAS = auto()
+    TF_KERAS = auto()
+    KERAS_3 = auto()
+
+    @classmethod
+    def of(cls, keras_version: str) -> Dialect:
+        if keras_version.startswith("3."):
+            return cls.KERAS_3
+        if re.fullmatch(r"2\.[0-3]\.\d+", keras_version):
+            return cls.STANDALONE_KERAS
+        return cls.TF_KERAS if keras_version.startswith("2.") else cls.TFJS
+
+
 @dataclass(frozen=True)
 class Context:
     """What all the layers of a graph share."""
 
     builder: Builder
     variables: Variables
-    keras3: bool
+    dialect: Dialect
 
 
 @dataclass
@@ -63,6 +82,9 @@ class Layer:
     @property
     def builder(self) -> Builder:
         return self.context.builder
+
+    def written_by(self, *dialects: Dialect) -> bool:
+        return self.context.dialect in dialects
 
     @property
     def input(self) -> Value:

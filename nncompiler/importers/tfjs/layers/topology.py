@@ -77,19 +77,15 @@ def read_network(model: Json, scope: Scope) -> Network:
         ((name, _),) = Counter(layer["name"] for layer in layers).most_common(1)
         raise Error(f"two layers are named {name!r}")
 
-    def resolve(link: _Link) -> Tensor:
+    in_calls, in_outputs = _first_call_numbers(layers, [list(inbound.values()), outputs])
+
+    def resolve(link: _Link, first_call: Mapping[str, int] = in_calls) -> Tensor:
         if link.layer not in inbound:
             raise Error(f"reads layer {link.layer!r}, which the model does not have")
         number = link.call - first_call.get(link.layer, 0)
         if not 0 <= number < len(inbound[link.layer]):
             raise Error(f"reads call {link.call} of layer {link.layer!r}, which is never made")
         return Tensor(_call_name(link.layer, number), link.index)
-
-    # Some writers count a nested model's own definition as its first call, and some do not.
-    first_call = {layer["name"]: 1 for layer in layers if layer["class_name"] in MODEL_KINDS}
-    for link in leaves([list(inbound.values()), outputs]):
-        if isinstance(link, _Link) and link.call == 0:
-            first_call.pop(link.layer, None)
 
     calls: list[Call] = []
     ordinals: Counter[str] = Counter()
@@ -106,7 +102,20 @@ def read_network(model: Json, scope: Scope) -> Network:
                 calls += _inline(call) if kind in MODEL_KINDS else [call]
     with located("the model"):
         sources = [resolve(link).call for link in inputs]
-        return Network({call.name: call for call in calls}, sources, list(map(resolve, outputs)))
+        results = [resolve(link, in_outputs) for link in outputs]
+    return Network({call.name: call for call in calls}, sources, results)
+
+
+def _first_call_numbers(layers: Sequence[Json], links: Any) -> tuple[dict[str, int], ...]:
+    """Some writers count a nested model's definition as its call 0, so that real ones start at 1.
+
+    Returns where each such model's calls start: in other layers' inputs, and in the outputs.
+    """
+    nested = [layer for layer in layers if layer["class_name"] in MODEL_KINDS]
+    if any("args" in node for layer in nested for node in layer["inbound_nodes"]):  # Keras 3
+        return {}, {layer["name"]: 1 for layer in nested if layer["class_name"] != "Sequential"}
+    from_zero = {link.layer for link in leaves(links) if type(link) is _Link and not link.call}
+    return ({layer["name"]: 1 for layer in nested if layer["name"] not in from_zero},) * 2
 
 
 def _call_name(layer: str, number: int) -> str:
