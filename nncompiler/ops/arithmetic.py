@@ -106,10 +106,10 @@ class FakeQuant(Composite):
         first, last = int(self.narrow_range), 2**self.bits - 1
         # A range that was never trained is 0 to 0, and gives zeros.
         is_empty = b.add(Equal(), low, high)
-        span = select(is_empty, 1, high - low)
-        step, per_step = span / (last - first), (last - first) / span
+        step = select(is_empty, 1, high - low) / (last - first)
         zero_point = b.add(RoundAway(), b.add(Clamp(first, last), first - low / step))
         low, high = (first - zero_point) * step, (last - zero_point) * step
         clamped = b.add(Maximum(), b.add(Minimum(), x, high), low)
-        steps = b.add(Floor(), (clamped - low) * per_step - (zero_point - first) + 0.5)
+        # TensorFlow's order of operations, which decides the ties.
+        steps = b.add(Floor(), (clamped - low) / step - (zero_point - first) + 0.5)
         return steps * select(is_empty, 0, step)

@@ -42,7 +42,8 @@ class Resize(Composite):
         old, new = extent(x, axis), self.size[axis - 1]
         ends = int(self.align_corners and new > 1)
         scale = np.float32(old - ends) / np.float32(new - ends)
-        return (np.arange(new, dtype=F32) + (0.5 if self.half_pixel_centers else 0)) * scale
+        centres = np.arange(new, dtype=F32) + (0.5 if self.half_pixel_centers else 0)
+        return np.asarray(centres * scale)
 
     def _nearest(self, b: Builder, x: Value, axis: int) -> Value:
         positions = self._positions(x, axis)
