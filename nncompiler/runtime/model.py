@@ -117,7 +117,12 @@ class Model:
         if self._executable and given == self._expected:
             return self._executable, inputs
         arrays = self._check(inputs)
-        return self._select(arrays), arrays
+        executable = self._select(arrays)
+        # Types are those of the compiled code: a pass may have changed the file's.
+        for array, spec in zip(arrays, executable.signature.inputs, strict=True):
+            if array.dtype != spec.dtype:
+                raise Error(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}")
+        return executable, arrays
 
     def _check(self, inputs: Sequence[npt.ArrayLike]) -> list[Array]:
         if len(inputs) != len(self._accepted):
@@ -128,9 +133,9 @@ class Model:
         return [_as_input(given, spec) for given, spec in zip(inputs, self._accepted, strict=True)]
 
     def _select(self, arrays: Sequence[Array]) -> Executable:
-        if self._executable and [(a.shape, a.dtype) for a in arrays] == self._expected:
-            return self._executable
         key = tuple(array.shape for array in arrays)
+        if self._executable and key == tuple(spec.shape for spec in self.inputs):
+            return self._executable
         with self._variants_lock:
             shapes = {spec.name: shape for spec, shape in zip(self._accepted, key, strict=True)}
             variant = self._variants.pop(key, None) or self._require_compiler().compile(shapes)
@@ -145,8 +150,6 @@ def _as_input(given: npt.ArrayLike, spec: TensorSpec) -> Array:
         array = np.asarray(given)
     except (ValueError, TypeError) as error:
         raise Error(f"input {spec.name!r} is not an array: {error}") from None
-    if array.dtype != spec.dtype:
-        raise Error(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}")
     if not fits(array.shape, spec):
         wanted, got = format_shape(spec.shape), format_shape(array.shape)
         raise Error(f"input {spec.name!r} must have shape {wanted}, not {got}")
