@@ -17,7 +17,7 @@ from nncompiler.plugins import describe_exception, is_built_in
 from nncompiler.rewriter import PatternError
 
 DEFAULT_PIPELINE = (
-    "infer-shapes,canonicalize,fold-constants,cse,dce,"
+    "infer-shapes,check-bias-scales,canonicalize,fold-constants,cse,dce,"
     "decompose,legalize-quant,canonicalize,cse,fuse"
 )
 MINIMAL_PIPELINE = "infer-shapes,decompose,legalize-quant"
