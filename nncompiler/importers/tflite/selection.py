@@ -64,7 +64,7 @@ def called_subgraphs(operator: Operator) -> list[int]:
 def _with_callees(
     file: ModelFile, subgraph: Subgraph, operators: Iterable[Operator]
 ) -> Iterator[tuple[Subgraph, Operator]]:
-    pending, seen = [(subgraph, operator) for operator in operators], set()
+    pending, seen = [(subgraph, operator) for operator in operators], set[int]()
     for owner, operator in pending:
         yield owner, operator
         for index in set(called_subgraphs(operator)) - seen:
@@ -122,7 +122,7 @@ def obstacle(subgraph: Subgraph, operator: Operator) -> str | None:
 
 def check_supported(file: ModelFile, subgraph: Subgraph, operators: Iterable[Operator]) -> None:
     """Refuse every unsupported operator in one message."""
-    counts, first = Counter[str](), {}
+    counts, first = Counter[str](), dict[str, str]()
     for owner, operator in _with_callees(file, subgraph, operators):
         if found := obstacle(owner, operator):
             counts[found] += 1

@@ -73,7 +73,7 @@ def _accessors(generated: type) -> dict[str, str]:
     """The method that reads each field of a generated class."""
     helper = re.compile(r"_.*|Init|GetRootAs.*|.*(HasIdentifier|AsNumpy|IsNone|Length)")
     return {
-        re.sub(r"(?<!^)(?=[A-Z0-9])", "_", name).lower(): name
+        re.sub(r"(?<!^)(?=[A-Z2])", "_", name).lower(): name
         for name in vars(generated)
         if not helper.fullmatch(name)
     }
@@ -83,7 +83,7 @@ class FlatTable(Mapping[str, Any]):
     """Fields are read when asked for. Vectors of numbers are views of the file."""
 
     def __init__(self, generated: Any) -> None:
-        self._generated, self._accessors = generated, _accessors(type(generated))
+        self._generated, self._accessors = generated, _accessors(generated.__class__)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._accessors)
@@ -120,7 +120,7 @@ class _FlatTables(Sequence[Any]):
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, index: Any) -> FlatTable:
+    def __getitem__(self, index: Any) -> Any:
         if not 0 <= index < self._count:
             raise IndexError(index)
         return FlatTable(self._read(index))

@@ -70,10 +70,10 @@ class Tensor:
         with located(f"tensor {self.name!r}"), reading():
             if self.sparsity:
                 return _densify(self, self.sparsity)
-            elements = self._elements(math.prod(self.shape))
-            return np.require(elements, dtype, "A").reshape(self.shape)
+            elements = self.elements(math.prod(self.shape))
+            return np.asarray(np.require(elements, dtype, "A")).reshape(self.shape)
 
-    def _elements(self, count: int) -> Array:
+    def elements(self, count: int) -> Array:
         dtype = self.type.dtype
         bits = _PACKED_BITS.get(self.element_type, 8 * dtype.itemsize)
         bits = 16 if self.element_type == "BFLOAT16" else bits
@@ -176,5 +176,5 @@ def _densify(tensor: Tensor, sparsity: Table) -> Array:
             raise Error("its sparse indices are out of range")
         places = np.repeat(places, np.diff(segments)) + indices * steps[dimension]
     dense = np.zeros(math.prod(shape), tensor.type.dtype)
-    dense[places] = tensor._elements(len(places))
+    dense[places] = tensor.elements(len(places))
     return dense.reshape(shape)
