@@ -49,7 +49,9 @@ def multi_head_attention(layer: Layer) -> list[Value]:
     scores = layer.add(ops.MatMul(), queries, transpose(heads(key, "key"), (0, 1, 3, 2)))
     allowed = _allowed(layer, given, scores)
     weights = layer.add(ops.Softmax(), select(allowed, scores, MASKED_LOGIT) if allowed else scores)
-    if allowed and layer.written_by(Dialect.KERAS_3):
+    # A query that may see nothing weighs all keys alike, except in Keras 3's unfused attention.
+    is_unfused = given.get("return_attention_scores") or layer.option("dropout")
+    if allowed and is_unfused and layer.written_by(Dialect.KERAS_3):
         weights = select(allowed, weights, 0)
     mixed = transpose(layer.add(ops.MatMul(), weights, heads(value, "value")), (0, 2, 1, 3))
     result = project(layer.add(MergeAxes(2), mixed), "attention_output", "output_dense", 2)

@@ -13,8 +13,9 @@ from nncompiler.ir.types import I32
 from nncompiler.ops.sequence import Crop, MergeAxes, Stretch
 from nncompiler.ops.shapes import late_bound
 from nncompiler.ops.shorthand import apply, take_range
+from nncompiler.ops.window import Padding
 
-PADDINGS = {"valid": "valid", "same": "same"}
+PADDINGS: dict[str, Padding] = {"valid": "valid", "same": "same"}
 
 
 def convolve(x: Value, kernel: Array, *bias: Array, **geometry: Any) -> Value:
@@ -47,7 +48,9 @@ def window_geometry(layer: Layer, kernel: Array) -> dict[str, Any]:
     dilations = layer.sizes("dilation_rate", rank)
     if layer.kind == "DepthwiseConv2D" and layer.written_by(Dialect.TFJS):
         dilations = (1, 1)  # It saves the option, but never applies it.
-    causal = {"causal": (((len(kernel) - 1) * dilations[0], 0),)} if rank == 1 else {}
+    causal: dict[str, Padding] = (
+        {"causal": (((len(kernel) - 1) * dilations[0], 0),)} if rank == 1 else {}
+    )
     padding = layer.choice("padding", PADDINGS | causal, "valid")
     return {"strides": layer.sizes("strides", rank), "dilations": dilations, "padding": padding}
 

@@ -41,17 +41,16 @@ def bidirectional(layer: Layer) -> list[Value]:
     forward, backward = _direction(layer, "forward"), _direction(layer, "backward")
     initial = _initial_states(layer)
     half = len(initial) // 2
-    outputs, states = zip(
-        _run(forward, initial[:half]), _run(backward, initial[half:]), strict=True
-    )
+    ahead, first_states = _run(forward, initial[:half])
+    behind, second_states = _run(backward, initial[half:])
     if forward.option("return_sequences") and forward.option("go_backwards"):
-        outputs = tuple(layer.add(ops.Reverse((1,)), output) for output in outputs)
+        ahead, behind = (layer.add(ops.Reverse((1,)), output) for output in (ahead, behind))
     if (mode := layer.config.get("merge_mode", "concat")) not in _MERGE_MODES:
         raise unknown_name("merge_mode", mode, filter(None, _MERGE_MODES))
-    results = _MERGE_MODES[mode](*outputs)
+    results = _MERGE_MODES[mode](ahead, behind)
     if forward.option("return_sequences"):
         layer.result_masks = [layer.mask] * len(results)
-    return [*results, *states[0], *states[1]] if forward.option("return_state") else results
+    return [*results, *first_states, *second_states] if forward.option("return_state") else results
 
 
 def _direction(layer: Layer, side: str) -> Layer:

@@ -148,7 +148,7 @@ class _Link:
     index: int
 
 
-def _wiring(model: Json) -> tuple[list[Json], list[_Link], list[_Link]]:
+def _wiring(model: Json) -> tuple[Sequence[Json], list[_Link], list[_Link]]:
     """A model's layers, inputs and outputs, with a Sequential one spelled as if functional."""
     config = model["config"]
     if model["class_name"] != "Sequential":
