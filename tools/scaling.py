@@ -123,11 +123,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.pbtxt")
         for name in arguments.shapes or SHAPES:
-            # The first run pays for Python's imports, and is not counted.
-            _, small, large = (
+            # The first run pays for Python's imports. Short runs are noisy: take the median.
+            _, first, second, large, third = (
                 measure(path, write_model(path, SHAPES[name], size))
-                for size in (20, arguments.ops, 10 * arguments.ops)
+                for size in (20, *(scale * arguments.ops for scale in (1, 1, 10, 1)))
             )
+            small = sorted([first, second, third], key=Counter.total)[1]
             ratio = large.total() / small.total()
             worst = max(worst, ratio)
             print(f"{name}: {small.total():.2f} s, {large.total():.2f} s: {ratio:.1f} times")

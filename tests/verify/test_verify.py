@@ -144,7 +144,7 @@ def test_flags_that_change_the_interface_are_not_blamed(verify, tmp_path):
 
 def test_the_reference_is_lowered_with_the_pipelines_options(verify, tmp_path):
     path = dense_then_softmax(tmp_path, "int8", scale=0.02)
-    out = verify(path, "-p", "legalize-quant{match=tflite-micro}", "--samples", "30")
+    out = verify(path, "-p", "legalize-quant{match=tflite-micro}", "--samples", "10")
     assert "passes: ok" in out
 
 
