@@ -20,7 +20,8 @@ def note(text: str) -> None:
     print(_lines(text, sys.stderr.encoding), file=sys.stderr)
 
 
-def _lines(text: str, encoding: str) -> str:
+def _lines(text: str, encoding: str | None) -> str:
+    encoding = encoding or "utf-8"  # A stream that stands in for a file has none.
     text = "\n".join(map(printable, text.split("\n")))
     return text.encode(encoding, "backslashreplace").decode(encoding)
 

@@ -89,7 +89,7 @@ class DataOptions:
                 f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({wanted}), "
                 f"not {count}\n  give each with -i [NAME=]FILE"
             )
-        return [named.pop(name, None) or in_order.pop(0) for name in names]
+        return [named[name] if name in named else in_order.pop(0) for name in names]
 
     def read_for(self, model: ModelOptions, source: Source) -> tuple[list[InputFile], InputShapes]:
         """The files, and the input shapes to compile for."""
@@ -169,7 +169,7 @@ def _read_file(
         if known := [key for key in (names if name is None else [name]) if key in arrays]:
             return [(key, arrays[key]) for key in known]
         if len(arrays) == 1:
-            return [(name, *arrays.values())]
+            return [(name, arrays.popitem()[1])]
         numbered = {int(m[1]): arrays[m[0]] for m in map(_NUMBERED_KEY.fullmatch, arrays) if m}
         if name is not None or not numbered:
             raise Error(

@@ -19,7 +19,7 @@ _LAYOUTS = ("nhwc", "nchw", "hwc", "nhw", "chw", "hw")
 
 class Picture:
     def __init__(self, path: Path, content: bytes) -> None:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
 
         self._path = path
         try:
@@ -28,7 +28,7 @@ class Picture:
             if image.mode.startswith("I"):  # Pillow would clip 16-bit gray, not scale it.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             self._image = image.convert("RGBA")
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise Error("is not an image") from None
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise Error(f"cannot read the image: {error}") from None
@@ -53,7 +53,7 @@ class Picture:
         pixels = np.atleast_3d(np.asarray(image))
         if "c" in axes and list(axes)[-1] != "c":
             pixels = pixels.transpose(2, 0, 1)
-        return black + pixels.reshape(tuple(axes.values())) * ((white - black) / 255)
+        return np.linspace(black, white, 256)[pixels].reshape(tuple(axes.values()))
 
 
 def _axes(spec: TensorSpec) -> dict[str, int | None]:

@@ -25,7 +25,9 @@ from nncompiler.pipeline import DEFAULT_PIPELINE, Pipeline
 def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of each dataclass parameter as parameters of their own."""
     declared = inspect.signature(command, eval_str=True).parameters
-    groups = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)

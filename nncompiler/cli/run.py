@@ -78,7 +78,7 @@ def _read_labels(path: Path) -> list[str]:
 def _real_values(spec: TensorSpec, array: Array) -> Array:
     q = spec.quantization
     if q and len(q.scales) == 1 and array.dtype.kind != "f":
-        return q.scale * (array.astype(float) - q.zero_point)
+        return np.asarray(q.scale * (array.astype(float) - q.zero_point))
     return array
 
 

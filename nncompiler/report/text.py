@@ -30,7 +30,7 @@ def format_count(count: int) -> str:
 
 
 def format_seconds(seconds: float) -> str:
-    return _scaled(seconds * 1e6, (" us", " ms", " s"), 1000)
+    return _scaled(seconds * 1e9, (" ns", " us", " ms", " s"), 1000)
 
 
 def format_quantization(quantization: Quantization | None) -> str:
@@ -46,8 +46,9 @@ def format_spec(spec: TensorSpec) -> str:
 
 
 def format_sources(sources: Sequence[str], width: int = 50) -> str:
-    """Layer names can be whole paths; their ends say the most."""
-    return ", ".join(name if len(name) <= width else f"...{name[3 - width :]}" for name in sources)
+    """Shortened: TFLite joins the names of merged layers with `;`, and each is a whole path."""
+    names = [name.partition(";")[0] for name in sources]
+    return ", ".join(name if len(name) <= width else f"...{name[3 - width :]}" for name in names)
 
 
 def format_value(value: Any) -> str:
