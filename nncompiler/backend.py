@@ -46,6 +46,10 @@ class Backend(ABC):
         """Whatever decides the code besides the model and passes; None turns the cache off."""
         return None
 
+    def targets(self) -> dict[str, dict[str, list[str]]]:
+        """For `nnc targets`: the machines that it compiles for, each with lists of choices."""
+        return {}
+
 
 def find_backend(name: str) -> Backend:
     group = "nncompiler.backends"

@@ -1,14 +1,18 @@
 """The LLVM backend: fused, shape-specialised vector kernels behind one native entry point."""
 
+import warnings
+
 from nncompiler.backend import Backend, CodegenOptions
+from nncompiler.errors import Error
 from nncompiler.ir import Graph
 from nncompiler.runtime.artifact import Artifact
 from nncompiler.runtime.executable import Signature
 from nncompiler.runtime.native import NativeExecutable
 
-from .architectures import choose_target
+from .architectures import choose_target, list_targets
+from .bundle import Bundle
 from .custom import kernel
-from .machine import generate
+from .machine import data_layout, generate
 from .planner import plan_graph
 from .program import Program
 from .target import Target
@@ -17,13 +21,28 @@ __all__ = ["kernel"]
 
 
 def build_program(graph: Graph, target: Target, options: CodegenOptions) -> Program:
-    program = Program(plan_graph(graph, target), target, options)
+    bits = 8 * target.index_dtype.itemsize
+    too_large = Error(f"the model needs more memory than a {bits}-bit target can address")
+    try:
+        program = Program(plan_graph(graph, target), target, options)
+    except OverflowError:
+        if bits == 64:
+            raise
+        raise too_large from None
+    if program.arena_bytes >> (bits - 1):
+        raise too_large
+    program.module.data_layout = data_layout(target)
+    return program
+
+
+def _with_python_entry(graph: Graph, target: Target, options: CodegenOptions) -> Program:
+    program = build_program(graph, target, options)
     program.add_python_entry(len(graph.inputs) + len(graph.outputs) - 2 * len(graph.state))
     return program
 
 
 def compile_for(graph: Graph, target: Target, options: CodegenOptions) -> NativeExecutable:
-    program = build_program(graph, target, options)
+    program = _with_python_entry(graph, target, options)
     artifact = Artifact(
         signature=Signature.of(graph),
         triple=target.triple,
@@ -48,8 +67,17 @@ class LlvmBackend(Backend, name="llvm"):
     def show(self, graph: Graph, options: CodegenOptions, form: str) -> str:
         """The code as text: `form` is "llvm" or "asm"."""
         target = choose_target(options)
-        text = str(build_program(graph, target, options).module)
+        text = str(_with_python_entry(graph, target, options).module)
         return text if form == "llvm" else str(generate(text, target, "assembly"))
+
+    def bundle(self, graph: Graph, options: CodegenOptions, name: str) -> Bundle:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*calls back into Python")  # Here, an error.
+            program = build_program(graph, choose_target(options), options)
+        return Bundle.of(program, Signature.of(graph), name)
+
+    def targets(self) -> dict[str, dict[str, list[str]]]:
+        return list_targets()
 
     def cache_key(self, options: CodegenOptions) -> str | None:
         target = choose_target(options)

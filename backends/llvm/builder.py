@@ -241,5 +241,7 @@ class Memory:
 
     def prefetch(self, offset: Index | int) -> None:
         """Ask for a line in the second-level cache. The address need not be valid."""
+        if self.k.target.is_microcontroller:
+            return
         read, locality, data = (self.k.constant(flag, U32) for flag in (0, 2, 1))
         self.k.call("llvm.prefetch.p0", self.address(offset), read, locality, data)

@@ -88,7 +88,6 @@ _PLAIN: dict[type[Op], Callable[..., Any]] = {
     ops.Atan2: functions.atan2,
     ops.Neg: operator.neg,
     ops.Abs: abs,
-    ops.Sqrt: lambda x: x.intrinsic("sqrt"),
     ops.Exp: functions.exp,
     ops.Log: functions.log,
     ops.Sin: lambda x: functions.sine(x, 0),
@@ -113,6 +112,7 @@ _PLAIN: dict[type[Op], Callable[..., Any]] = {
 
 EMITTERS: dict[type[Op], Emitter] = {kind: _plain(emit) for kind, emit in _PLAIN.items()} | {
     ops.Rem: _remainder,
+    ops.Sqrt: lambda k, op, x: functions.sqrt(x, x.dtype in k.target.isa.hard_floats),
     ops.Pow: _rounding(functions.power),
     ops.Floor: _rounding(functions.floor),
     ops.Ceil: _rounding(lambda x, native: -functions.floor(-x, native)),

@@ -60,6 +60,21 @@ def truncate(x: Vec, native: bool) -> Vec:
     return copy_sign(floor(abs(x), native), x)
 
 
+def sqrt(x: Vec, native: bool) -> Vec:
+    """Without the instruction: Heron's method from a halved exponent, to within one ulp."""
+    if native:
+        return x.intrinsic("sqrt")
+    info, integer = np.finfo(x.dtype), _integer_type(x)
+    subnormal = x < float(info.tiny)
+    normal = subnormal.select(x * 4.0**info.nmant, x)
+    one = int(np.ones((), x.dtype).view(integer))
+    root = ((normal.bitcast(integer) >> 1) + one // 2).bitcast(x.dtype)
+    for _ in range(3 if x.dtype == F32 else 4):
+        root = (root + normal / root) * 0.5
+    root = subnormal.select(root * 0.5**info.nmant, root)
+    return ((x > 0) & (x < math.inf)).select(root, (x < 0).select(math.nan, x))
+
+
 def to_integer(x: Vec, dtype: DType) -> Vec:
     """Rounds toward zero and saturates, with NaN as 0."""
     lowest, highest = dtype_range(dtype)

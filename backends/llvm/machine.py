@@ -14,11 +14,17 @@ def _target_machine(target: Target) -> Any:
     binding.initialize_all_asmprinters()
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu=target.llvm_cpu,
-        features=",".join(f"+{feature}" for feature in sorted(target.features)),
+        features=target.llvm_features,
         opt=2,
-        reloc="pic",
+        reloc="static" if target.is_microcontroller else "pic",
         codemodel="small",
+        abiname=target.llvm_abi,
     )
+
+
+def data_layout(target: Target) -> str:
+    with LLVM_LOCK, _target_machine(target) as machine:
+        return str(machine.target_data)
 
 
 def generate(text: str, target: Target, form: Literal["object", "assembly"]) -> Any:

@@ -13,6 +13,7 @@ from nncompiler.ir.types import F64, I16, I32, I64, U64, dtype_range
 from nncompiler.ops.integer import single_rounding_terms, split_scale
 
 from . import functions
+from .exact_scale import ExactScale
 from .vector import Vec
 
 if TYPE_CHECKING:
@@ -58,6 +59,11 @@ def requantize(expression: Expression, node: Node[ops.Requantize], point: Point)
     op, x, scale = node.op, expression.at(node.inputs[0], point), node.inputs[1].require_constant()
     low, high = (bound - op.zero_point for bound in op.bounds)
     if op.rounding == "float":
+        if F64 not in expression.k.target.isa.hard_floats and x.dtype != I64:
+            exact = expression.derived(node, lambda: ExactScale.find(scale, max(-low, high, 1)))
+            if exact:
+                rounded = exact.apply(x.to(I32), lambda array: expression.constant(array, point))
+                return rounded.clamp(low, high), op.zero_point
         product = (x.to(F64) * expression.constant(scale, point)).clamp(low, high)
         # The largest number below a half: a half itself would round 0.4999... up.
         nudged = product + functions.copy_sign(product.like(np.nextafter(0.5, 0)), product)

@@ -11,15 +11,21 @@ from .isa.base import InstructionSet
 class Target:
     triple: str
     cpu: str
-    """The name that users know it by. Only `features` decide which instructions are used."""
+    """The name that users know it by. Only features decide which instructions are used."""
     llvm_cpu: str
     features: frozenset[str]
+    """Those that a machine of this architecture might lack."""
     isa: InstructionSet
     tune: str | None = None
     index_dtype: DType = I64
     alignment: int = 64
     level2_bytes: int = 512 * 1024
     """Assumed rather than detected, so that code and results do not depend on it."""
+    is_microcontroller: bool = False
+    """It has no caches, and its code and weights lie at fixed addresses in a small flash."""
+    float_abi: str = "hard"
+    llvm_features: str = ""
+    llvm_abi: str = ""
 
     @property
     def lanes(self) -> int:
@@ -34,4 +40,5 @@ class Target:
     def function_attributes(self) -> list[str]:
         tuning = [f'"tune-cpu"="{self.tune}"'] if self.tune else []
         vector_width = f'"min-legal-vector-width"="{32 * self.lanes}"'
-        return ["nounwind", "noinline", vector_width, *tuning]
+        size = ["optsize"] if self.is_microcontroller else []
+        return ["nounwind", "noinline", vector_width, *size, *tuning]

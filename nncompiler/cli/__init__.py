@@ -14,7 +14,7 @@ from nncompiler.cli.console import note
 from nncompiler.cli.options import expand_option_groups
 from nncompiler.errors import Error
 
-COMMANDS = ("compile", "run", "bench", "opt", "inspect", "verify")
+COMMANDS = ("compile", "run", "bench", "opt", "inspect", "verify", "targets")
 
 
 def _print_version(wanted: bool) -> None:

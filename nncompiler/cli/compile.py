@@ -1,6 +1,8 @@
 """`nnc compile`."""
 
+import re
 import time
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +22,11 @@ class Emit(StrEnum):
     NNC = "nnc"
     LLVM = "llvm"
     ASM = "asm"
+    C_BUNDLE = "c-bundle"
+    SHARED = "shared"
+
+
+LIBRARY_SUFFIXES = {".so", ".dylib", ".dll"}
 
 
 def compile(
@@ -27,12 +34,22 @@ def compile(
     backend: BackendOptions,
     out: Annotated[
         Path | None,
-        value_option("-o", metavar="OUT", help="Default: <model>.nnc here, or stdout for code."),
+        value_option(
+            "-o", metavar="OUT", help="A folder for C. Default: here, or stdout for code."
+        ),
     ] = None,
-    emit: Annotated[Emit, typer.Option(help="A file to run, or the code to read.")] = Emit.NNC,
+    emit: Annotated[
+        Emit, typer.Option(help="A file to run, code to read, or a library for C.")
+    ] = Emit.NNC,
+    name: Annotated[
+        str | None,
+        value_option(
+            "--name", metavar="NAME", help="For C: NAME_run in NAME.h. Default: the model's."
+        ),
+    ] = None,
     target: Annotated[
         str | None,
-        value_option("--target", metavar="NAME", help="Such as x86_64. Default: this machine."),
+        value_option("--target", metavar="NAME", help="See `nnc targets`. Default: this machine."),
     ] = None,
     cpu: Annotated[
         str | None,
@@ -44,17 +61,68 @@ def compile(
         str | None,
         value_option("--features", metavar="+A,-B", help="CPU features to add or take away."),
     ] = None,
+    float_abi: Annotated[
+        str | None,
+        value_option("--float-abi", metavar="ABI", help="soft, softfp or hard, as for GCC."),
+    ] = None,
 ) -> None:
     """Compile a model to native code."""
     start = time.perf_counter()
     if out and out.resolve() == model.path.resolve():
         raise typer.BadParameter("this would overwrite the model", param_hint="-o")
-    compiler = backend.compiler(model, target=target, cpu=cpu, features=features)
+    is_for_c = emit in (Emit.C_BUNDLE, Emit.SHARED)
+    if name is not None and not is_for_c:
+        raise typer.BadParameter("needs --emit=c-bundle or --emit=shared", param_hint="--name")
+    compiler = backend.compiler(
+        model, target=target, cpu=cpu, features=features, float_abi=float_abi
+    )
     shapes = model.shapes(compiler.source)
     if emit is Emit.NNC:
         _write_nnc(compiler, shapes, out or Path(f"{model.path.absolute().stem}.nnc"), start)
+    elif is_for_c:
+        name = _identifier(model.path.absolute().stem) if name is None else name
+        _write_for_c(compiler, shapes, emit, name, out or Path(), start)
     else:
         _write_code(compiler, shapes, emit, out)
+
+
+def _identifier(stem: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+
+
+def _write_for_c(
+    compiler: Compiler, shapes: InputShapes, emit: Emit, name: str, out: Path, start: float
+) -> None:
+    if not hasattr(compiler.backend, "bundle"):
+        raise Error(f"the {compiler.backend.name} backend generates no code for C")
+    with working(f"compiling {compiler.label}"), located(compiler.label):
+        bundle = compiler.backend.bundle(compiler.lower(shapes), compiler.options, name)
+    if emit is Emit.C_BUNDLE:
+        binary, contents = out / f"{name}.o", bundle.code
+    else:
+        names_file = LIBRARY_SUFFIXES.intersection(out.suffixes) and not out.is_dir()
+        suffix = ".dylib" if "-apple-" in bundle.target.triple else ".so"
+        binary, contents = out if names_file else out / f"lib{name}{suffix}", bundle.link_shared()
+    header = binary.with_name(f"{name}.h")
+    binary.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(binary) as binary_file, atomic_write(header) as header_file:
+        binary_file.write(contents)
+        header_file.write(bundle.header.encode())
+    facts = {
+        "target": f"{bundle.target.triple}, {bundle.target.cpu}",
+        "kernels": bundle.kernels,
+        "arena": format_bytes(bundle.arena_bytes),
+        "weights": format_bytes(bundle.weight_bytes),
+        "file": format_bytes(len(contents)),
+    }
+    _summarise(f"{binary} and {header}", facts, start)
+
+
+def _summarise(written: object, facts: Mapping[str, object], start: float) -> None:
+    say(f"wrote {written}")
+    for name, value in {**facts, "time": format_seconds(time.perf_counter() - start)}.items():
+        say(f"  {name:8} {value}")
 
 
 def _write_nnc(compiler: Compiler, shapes: InputShapes, out: Path, start: float) -> None:
@@ -69,9 +137,7 @@ def _write_nnc(compiler: Compiler, shapes: InputShapes, out: Path, start: float)
             "arena": format_bytes(artifact.arena_bytes),
             "weights": format_bytes(len(artifact.weights)),
         }
-    say(f"wrote {out}")
-    for name, value in (facts | {"time": format_seconds(time.perf_counter() - start)}).items():
-        say(f"  {name:8} {value}")
+    _summarise(out, facts, start)
 
 
 def _write_code(compiler: Compiler, shapes: InputShapes, emit: Emit, out: Path | None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nncompiler.ir.types import I32, DType
+from nncompiler.ir.types import F32, F64, I32, DType
 
 from ..vector import Vec
 
@@ -46,6 +46,8 @@ class InstructionSet:
     """The integer dot products, fastest first."""
     pair_dot: Dot | None = None
     """A dot product of int16 pairs, if there is an interleave as cheap as x86's to feed it."""
+    hard_floats: tuple[DType, ...] = (F32, F64)
+    """The types whose arithmetic and square root are instructions rather than library calls."""
     rounds: bool = False
     """Whether floor, ceiling and rounding are instructions rather than library calls."""
     multiplies_even_lanes: bool = False
