@@ -28,7 +28,9 @@ class LegalizeQuant(Pass):
     def run(self, graph: Graph) -> int:
         # A composite that moves quantized values needs their types, to pad with the zero point.
         rewrites = Decompose().run(graph)
-        return rewrites + sum(self._legalize(nested) for nested in list(graph.walk()))
+        if legalized := sum(self._legalize(nested) for nested in list(graph.walk())):
+            Decompose().run(graph)
+        return rewrites + legalized
 
     def _legalize(self, graph: Graph) -> int:
         nodes = graph.nodes()
@@ -38,16 +40,11 @@ class LegalizeQuant(Pass):
             if isinstance(node.op, ops.Quantized) or _is_quantized_op(node.op)
         ]
         _strip_quantization(graph, nodes)
-        with graph.journal() as touched:
-            for node, types in pending:
-                if node in graph:
-                    with graph.inserting_for(node), located(node):
-                        graph.replace(node, self._integer_results(node, types))
-            if pending:
-                Decompose().run(graph)
-        graph.erase_unused(touched)
-        changed = set(touched) - {graph.terminator}
-        _fold_constants(graph, [node for node in graph.nodes() if node in changed])
+        for node, types in pending:
+            if node in graph:
+                with graph.journal() as touched, graph.inserting_for(node), located(node):
+                    graph.replace(node, self._integer_results(node, types))
+                graph.erase_unused(touched)
         return len(pending)
 
     def _integer_results(self, node: Node[Op], types: Sequence[TensorType]) -> Sequence[Value]:
@@ -62,18 +59,6 @@ class LegalizeQuant(Pass):
 def _is_quantized_op(op: Op) -> bool:
     """Whether an op that is not wrapped in `Quantized` has no meaning but that of its rule."""
     return type(op) in RULES and (isinstance(op, Relabel) or not hasattr(op, "evaluate"))
-
-
-def _fold_constants(graph: Graph, nodes: Sequence[Node[Op]]) -> None:
-    """Weights that a decomposition rearranges must reach the backend as constants."""
-    builder = Builder(graph)
-    for node in nodes:
-        types = [value.type for value in node.outputs]
-        sizes = [value.constant.size for value in node.inputs if value.constant is not None]
-        if node in graph and sizes and all(t.is_static and t.size <= sum(sizes) for t in types):
-            with graph.inserting_for(node):
-                if folded := builder.fold(node.op, node.inputs, types):
-                    graph.replace(node, folded)
 
 
 def _strip_quantization(graph: Graph, nodes: Sequence[Node[Op]]) -> None:

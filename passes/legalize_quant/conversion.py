@@ -6,7 +6,7 @@ import numpy as np
 
 from nncompiler import ops
 from nncompiler.ir import Builder, Value
-from nncompiler.ir.types import F32, F64, I32, I64, dtype_range
+from nncompiler.ir.types import F32, F64, I32, dtype_range
 from nncompiler.ops.integer import round_half_away
 from nncompiler.ops.relabel import Relabel
 from nncompiler.ops.shorthand import apply, cast, select
@@ -40,13 +40,10 @@ def quantize(site: Site[Any], x: Value) -> Value:
         x = apply(ops.Clamp(site.low, site.high), x)
     steps = round_to_int(x / along_axis(site.encoding.scales, axis, x).astype(F32))
     zero_point = along_axis(site.encoding.zero_points, axis, x)
-    if site.dtype.itemsize < 4:
-        # Keeps the sum below from wrapping around.
-        steps = apply(ops.Clamp(-(1 << 30), 1 << 30), steps)
-    else:
-        steps = cast(steps, I64)
-    stored = steps + zero_point.astype(steps.dtype)
-    return cast(apply(ops.Clamp(*dtype_range(site.dtype)), stored), site.dtype)
+    # Saturating first keeps the sum with the zero point from wrapping around.
+    low, high = (saturate(limit - zero_point, I32) for limit in dtype_range(site.dtype))
+    steps = apply(ops.Minimum(), apply(ops.Maximum(), steps, low), high)
+    return cast(steps + zero_point.astype(I32), site.dtype)
 
 
 def through_float(site: Site[Any], *operands: Stored) -> list[Value]:

@@ -59,7 +59,9 @@ class Encoded:
     def encoding(self) -> Quantization:
         if self.quantization is None:
             raise Error("mixes quantized tensors with one that has no scale")
-        if not all(0 < scale < math.inf for scale in self.quantization.scales):
+        # A channel that was pruned away may have scale 0.
+        scales = self.quantization.scales
+        if not (any(scales) and all(0 <= scale < math.inf for scale in scales)):
             raise Error("has a quantization scale that is not a positive number")
         return self.quantization
 

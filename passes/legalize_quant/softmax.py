@@ -60,7 +60,7 @@ def _softmax16(site: Site[ops.Softmax], x: Stored) -> Value:
     within_int16, axes = ops.Clamp(*dtype_range(I16)), (site.op.axis,)
 
     largest = apply(ops.Reduce("max", axes, keep_dims=True), x.value)
-    scale = float(x.scale32 * np.float32(site.op.beta)) / (10 / 65535)
+    scale = x.scale * site.op.beta / (10 / 65535)
     differences = rescale(cast(x.value, I32) - cast(largest, I32), scale)
     exponentials = interpolate(exp, apply(within_int16, differences + 32767))
     total = apply(ops.Reduce("sum", axes, keep_dims=True), exponentials)
