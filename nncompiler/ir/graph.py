@@ -57,7 +57,7 @@ class Value:
 
     def _each_user(self) -> Iterator[Node[Op]]:
         for user, positions in self.node.graph.dataflow.succ[self.node].items():
-            if any(user.inputs[position] is self for position in positions):
+            if any(user.inputs[int(position)] is self for position in positions):
                 yield user
 
     @property

@@ -21,7 +21,7 @@ OPS: dict[str, type[Op]] = {}
 
 def as_tuple(results: T | Sequence[T]) -> tuple[T, ...]:
     """Rules return one result bare, and several in a list or tuple."""
-    return tuple(results) if isinstance(results, list | tuple) else (results,)  # type: ignore[arg-type]
+    return tuple(results) if isinstance(results, list | tuple) else (results,)  # type: ignore[return-value]
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
