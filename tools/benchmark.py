@@ -24,7 +24,6 @@ from statistics import geometric_mean, median
 
 import llvmlite.binding as llvm
 import numpy as np
-import openvino
 from benchmarking.chart import draw_chart
 from benchmarking.peak import measure_peaks
 from benchmarking.subjects import (
@@ -35,6 +34,7 @@ from benchmarking.subjects import (
     executable_of,
     find_subjects,
     litert_call,
+    openvino_core,
     openvino_settings,
 )
 
@@ -208,7 +208,7 @@ def compile_with_nnc(path: Path) -> None:
 
 
 def compile_with_openvino(path: Path) -> None:
-    openvino.Core().compile_model(path, "CPU", openvino_settings(1))
+    openvino_core().compile_model(path, "CPU", openvino_settings(1))
 
 
 def time_in_new_process(compile_: Callable[[Path], None], path: Path, cache: str) -> float:

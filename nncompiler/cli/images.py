@@ -53,7 +53,7 @@ class Picture:
         pixels = np.atleast_3d(np.asarray(image))
         if "c" in axes and list(axes)[-1] != "c":
             pixels = pixels.transpose(2, 0, 1)
-        return np.linspace(black, white, 256)[pixels].reshape(tuple(axes.values()))
+        return np.take(np.linspace(black, white, 256), pixels).reshape(tuple(axes.values()))
 
 
 def _axes(spec: TensorSpec) -> dict[str, int | None]:

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +109,11 @@ def litert_call(path: Path, inputs: Sequence[Array], threads: int) -> Call:
     return partial(runner.run, inputs)
 
 
+@cache
+def openvino_core() -> openvino.Core:
+    return openvino.Core()
+
+
 def openvino_settings(threads: int) -> dict[str, Any]:
     return {
         "PERFORMANCE_HINT": "LATENCY",
@@ -121,7 +126,7 @@ def openvino_settings(threads: int) -> dict[str, Any]:
 
 
 def openvino_call(path: Path, inputs: Sequence[Array], threads: int) -> Call:
-    core = openvino.Core()
+    core = openvino_core()
     model = core.read_model(path)
     model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
     request = core.compile_model(model, "CPU", openvino_settings(threads)).create_infer_request()
