@@ -86,7 +86,11 @@ class Boundary:
 
     @cached_property
     def _declared_inputs(self) -> list[Tensor]:
-        return [self.find(key, "input") for key in self._signature.inputs]
+        """Freezing leaves captured variables in a signature, as constants or not there at all."""
+        tensors = map(parse_tensor, self._signature.inputs.values())
+        return [
+            t for t in tensors if t.node in self._written and self._written[t.node].kind != "Const"
+        ]
 
     @cached_property
     def _candidates(self) -> list[Tensor]:

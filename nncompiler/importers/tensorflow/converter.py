@@ -63,7 +63,7 @@ class Converter:
     def unsupported_within(self, operation: Operation) -> dict[str, str]:
         """The ops without a rule in an operation and in the functions that it calls."""
         found: dict[str, str] = {}
-        pending, seen = [operation], set()
+        pending, seen = [operation], set[str]()
         while pending:
             if not self.supports(current := pending.pop()):
                 found.setdefault(current.kind, current.name)

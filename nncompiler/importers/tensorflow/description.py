@@ -1,6 +1,6 @@
 """What `nnc inspect` shows of a TensorFlow graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from nncompiler.importers.tensorflow.records import GraphDef, NodeDef
 from nncompiler.importers.tensorflow.topology import Operation
 from nncompiler.ir import Array, TensorType, Value
 from nncompiler.ir.types import DTYPE_NAMES, F32
+from nncompiler.ops.foreign import plain_attributes
 from nncompiler.runtime.executable import TensorSpec
 
 Types = tuple[TensorType | None, ...]
@@ -80,9 +81,9 @@ def weights(graph: GraphDef) -> dict[str, Array]:
 
 
 def describe_operators(
-    converter: Converter, seen: Observations, inputs: Mapping[str, TensorType]
+    converter: Converter, seen: Observations, inputs: Collection[str], only_needed: bool
 ) -> list[SourceOperator]:
-    """Every node but the constants and inputs; in a SavedModel's library, those that are called."""
+    """The nodes other than constants and inputs. In functions, only those that are needed."""
     program = converter.program
     sizes = {name: w.size for name, w in weights(program.records).items() if w.dtype.kind == "f"}
     operators = []
@@ -90,11 +91,12 @@ def describe_operators(
         name = prefix + node.name
         if node.op == "Const" or (name in inputs and node.op.startswith("Placeholder")):
             continue
-        if prefix and name not in seen.results:
+        if (prefix or only_needed) and name not in seen.results:
             continue
         # Weights are counted where they are first read, so that copies do not count twice.
         read = (prefix + text.partition(":")[0] for text in node.inputs)
         parameters = sum(sizes.pop(source, 0) for source in read)
+        options = plain_attributes(node.attributes)
         operators.append(
             SourceOperator(
                 name,
@@ -102,7 +104,7 @@ def describe_operators(
                 converter.supports(Operation(node.name, node.op)),
                 seen.operands.get(name, ()),
                 seen.results.get(name, ()),
-                {key: _shown(value) for key, value in node.attributes.items() if key[:1] != "_"},
+                {key: _shown(value) for key, value in options if key != "config_proto"},
                 parameters,
             )
         )

@@ -45,7 +45,7 @@ class TestInfo:
         return _agreed(f"input '{tensor}'", type_, self.inputs[tensor])
 
     def check_output(self, tensor: Tensor | None, type_: TensorType) -> None:
-        if tensor in self.outputs:
+        if tensor and tensor in self.outputs:
             _agreed(f"output '{tensor}'", type_, self.outputs[tensor])
 
 

@@ -110,18 +110,21 @@ class TensorFlowSource(Source):
         for shapes in seen.probes(types):
             _, outputs = self._convert(replace(self._converter, observer=seen.node), types, shapes)
             seen.outputs(outputs)
+        fed = {self._inputs[name].node for name in types}
+        only_needed = self._format == "savedmodel"  # Most of its graph saves and restores.
         return Description(
             self._format,
             [TensorSpec(name, type_.declared_shape, type_.dtype) for name, type_ in types.items()],
             seen.output_specs(),
-            describe_operators(self._converter, seen, types),
+            describe_operators(self._converter, seen, fed, only_needed),
             weights(self._program.records),
             self._properties,
             self._tables,
         )
 
     def contents(self) -> Iterable[bytes] | None:
-        return self._contents
+        # `feeding` chooses inputs that the options do not tell of.
+        return None if self._contents is None else [*self._contents, ascii(self._inputs).encode()]
 
     @cached_property
     def _types(self) -> dict[str, TensorType]:

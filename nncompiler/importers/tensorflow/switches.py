@@ -30,7 +30,7 @@ class Conditionals:
 
     def inherit_guards(self, operation: Operation) -> None:
         if self._guards:
-            guards = map(self._guard, (*operation.inputs, *operation.controls))
+            guards = *map(self._guard, operation.inputs), *map(self._guard, operation.controls)
             self._guards[operation.name] = frozenset().union(*guards)
 
     def switch(self, operation: Operation, operands: Sequence[Outcome]) -> Results:

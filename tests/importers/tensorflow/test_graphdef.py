@@ -4,6 +4,7 @@ import pytest
 import nncompiler as nnc
 from nncompiler.importers import open_model
 from nncompiler.importers.source import ImportOptions
+from nncompiler.importers.tensorflow import GraphDef, NodeDef, SignatureDef, TensorFlowSource
 from nncompiler.importers.tensorflow.schema import parse_text
 from support.graphdef_builder import (
     Raw,
@@ -204,3 +205,13 @@ def test_damage_anywhere_gives_an_error_or_a_graph(tmp_path):
 def test_a_deep_graph_needs_no_recursion(tmp_path):
     chain = [node(f"n{at + 1}", "Neg", f"n{at}") for at in reversed(range(1500))]
     assert len(nnc.import_model(write(tmp_path, placeholder("n0", 2), *chain))) == 1500
+
+
+def test_a_signature_may_still_list_what_freezing_removed():
+    nodes = [
+        NodeDef("x", "Placeholder"),
+        NodeDef("w", "Const", (), {"value": X}),
+        NodeDef("y", "Mul", ["x", "w"]),
+    ]
+    signature = SignatureDef({"a": "x:0", "b": "w:0", "c": "gone:0"}, {"y": "y:0"})
+    assert names(TensorFlowSource(GraphDef(nodes), ImportOptions(), signature).inputs()) == ["x"]

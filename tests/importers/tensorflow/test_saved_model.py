@@ -109,6 +109,11 @@ def test_another_signature_or_a_cut_can_be_chosen(folder):
         nnc.compile(folder, signature="liner")
 
 
+def test_the_description_leaves_out_the_saver(folder):
+    description = open_model(folder, None, ImportOptions()).describe()
+    assert [op.kind for op in description.operators] == ["ReadVariableOp", "MatMul", "BiasAdd"]
+
+
 def test_the_cache_key_covers_the_weights(folder):
     assert BIAS.tobytes() in b"".join(open_model(folder, None, ImportOptions()).contents())
 

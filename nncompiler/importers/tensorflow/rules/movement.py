@@ -48,8 +48,8 @@ def squeeze(b: Builder, x: Value, *, squeeze_dims: tuple[int, ...] = ()) -> Valu
 
 @converts("ConcatV2")
 def concat_v2(b: Builder, first: Value, second: Value, *rest: Value) -> Results:
-    *parts, axis = first, second, *rest
-    return concat(b, axis, *parts)
+    operands = [first, second, *rest]
+    return concat(b, operands[-1], *operands[:-1])
 
 
 @converts("Concat")

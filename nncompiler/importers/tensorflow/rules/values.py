@@ -83,7 +83,9 @@ def range_(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
 @converts("LinSpace")
 def lin_space(b: Builder, start: Value, stop: Value, num: Value) -> Value:
     fractions = np.linspace(0, 1, num.require_constant("its count").item(), dtype=start.dtype)
-    return reshape(start, ()) * (1 - fractions) + reshape(stop, ()) * fractions
+    return reshape(start, ()) * b.constant(1 - fractions) + reshape(stop, ()) * b.constant(
+        fractions
+    )
 
 
 @converts("Fill")
