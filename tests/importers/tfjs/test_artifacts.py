@@ -119,3 +119,11 @@ def test_contents_cover_the_shards(tmp_path):
     path = write_model(tmp_path, DENSE, {"dénse/kernel": KERNEL})
     contents = open_model(path, None, ImportOptions()).contents()
     assert list(contents) == [path.read_bytes(), KERNEL.tobytes()]
+
+
+def test_quantized_constant_may_be_minus_infinity(tmp_path):
+    quantization = {"dtype": "uint8", "scale": 1, "min": -np.inf}
+    manifest = [{"paths": ["a"], "weights": [entry("low", []) | {"quantization": quantization}]}]
+    (tmp_path / "a").write_bytes(b"\0")
+    path = write_model(tmp_path, DENSE, weightsManifest=manifest)
+    assert read_artifacts(path).weights["low"] == -np.inf
