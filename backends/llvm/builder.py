@@ -47,7 +47,10 @@ class FunctionBuilder:
 
     def call_pointer(self, pointer: Any, *arguments: Any) -> None:
         signature = ir.FunctionType(VOID, [argument.type for argument in arguments])
-        self.code.call(self.code.bitcast(pointer, signature.as_pointer()), arguments)
+        # llvmlite takes a call's signature from the type of the pointer.
+        typed = ir.CastInstr(self.code.block, "bitcast", pointer, signature.as_pointer())
+        self.code._insert(typed)
+        self.code.call(typed, arguments)
 
     def scalar(self, index: Index | Vec | int) -> Vec:
         """An index as a run-time value."""

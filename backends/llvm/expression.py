@@ -16,25 +16,41 @@ from nncompiler.ir.types import U8, dtype_range
 from .elementwise import emit_elementwise
 from .index import Index, dot
 from .kernel_builder import KernelBuilder
-from .requantize import requantize
+from .requantize import clamp_and_narrow, scale
 from .vector import Vec
 from .views import View, broadcast_strides
 
 
 @dataclass(frozen=True)
 class Point:
-    """`lanes` neighbours along `axis`, which counts from the end, as broadcasting does."""
+    """`lanes` neighbours along `axis`, which counts from the end, as broadcasting does.
+
+    With `others`, the lanes at those indices follow in one long vector. Their independent chains
+    of instructions then interleave, which hides latency.
+    """
 
     index: Sequence[Index]
     lanes: int = 1
     axis: int = -1
+    others: Sequence[Sequence[Index]] = ()
     known: dict[Value, tuple[Vec, int]] = field(default_factory=dict)
     """The values computed here so far: each a vector, and an amount still to add to it."""
 
-    def locate(self, strides: Sequence[int]) -> tuple[Index, int]:
-        """The offset of the first lane, and the distance between lanes."""
+    @property
+    def indices(self) -> tuple[Sequence[Index], ...]:
+        return (self.index, *self.others)
+
+    def locate(self, strides: Sequence[int]) -> tuple[list[Index], int]:
+        """The offset of each index's first lane, and the distance between lanes."""
         strides = broadcast_strides(strides, len(self.index))
-        return dot(self.index, strides), strides[self.axis] if strides else 0
+        return [dot(index, strides) for index in self.indices], strides[self.axis] if strides else 0
+
+
+def _load_each(offsets: Sequence[Index], load: Callable[[Index], Vec]) -> Vec:
+    first = load(offsets[0])
+    if all(offset.equals(offsets[0]) for offset in offsets[1:]):
+        return first.shuffle(list(range(first.lanes)) * len(offsets))
+    return Vec.join([first, *map(load, offsets[1:])])
 
 
 def shift(x: Vec, by: int, dtype: DType) -> Vec:
@@ -57,11 +73,18 @@ class Expression:
 
     def store(self, value: Value, point: Point, destination: View) -> None:
         vector = self.at(value, point, destination.bias, destination.storage)
-        self.k.store(destination, point.index, vector, point.axis)
+        for number, index in enumerate(point.indices):
+            self.k.store(
+                destination, index, vector.part(number * point.lanes, point.lanes), point.axis
+            )
 
     def at(self, value: Value, point: Point, plus: int = 0, dtype: DType | None = None) -> Vec:
         """`value + plus` as `dtype`. Zero points added on the way cancel at compile time."""
         dtype, node = value.dtype if dtype is None else dtype, value.node
+        if isinstance(node.op, ops.Requantize) and not self.view(value):
+            if value not in point.known:
+                point.known[value] = scale(self, node, point), 0
+            return clamp_and_narrow(node.op, point.known[value][0], plus, dtype)
         if value in point.known:
             vector, missing = point.known[value]
             return shift(vector, plus + missing, dtype)
@@ -77,8 +100,6 @@ class Expression:
 
     def _compute(self, node: Node[Any], point: Point) -> tuple[Vec, int]:
         match node.op:
-            case ops.Requantize():
-                return requantize(self, node, point)
             case ops.Lookup():
                 return self._lookup(node, point), 0
             case ops.Gather():
@@ -95,22 +116,28 @@ class Expression:
         """A constant's lanes at a point; with `order`, only those, rearranged at compile time."""
         order = tuple(range(point.lanes) if order is None else order)
         if array.size == 1:
-            return self.k.constant(array, array.dtype, len(order))
+            return self.k.constant(array, array.dtype, len(order) * len(point.indices))
         view = self.k.constant_view(array)
-        offset, stride = point.locate(view.strides)
-        rearranges = order != tuple(range(point.lanes))
-        if not (rearranges and stride == 1 and offset.is_multiple_of(point.lanes)):
-            return self._load(view, point).shuffle(order)
+        offsets, stride = point.locate(view.strides)
+        aligned = stride == 1 and all(offset.is_multiple_of(point.lanes) for offset in offsets)
+        if order == tuple(range(point.lanes)) or not aligned:
+            memory = self.k.tensor(view)
+            return _load_each(
+                offsets, lambda at: memory.load(at, point.lanes, stride).shuffle(order)
+            )
         rows = array.size // point.lanes
         packed = self.derived(
             (id(array), point.lanes, order),
             lambda: array.ravel()[: rows * point.lanes].reshape(rows, -1)[:, list(order)].copy(),
         )
-        return self.k.table(packed).load(offset // point.lanes * len(order), len(order))
+        table = self.k.table(packed)
+        return _load_each(
+            offsets, lambda at: table.load(at // point.lanes * len(order), len(order))
+        )
 
     def _load(self, view: View, point: Point) -> Vec:
-        offset, stride = point.locate(view.strides)
-        return self.k.tensor(view).load(offset, point.lanes, stride)
+        offsets, stride = point.locate(view.strides)
+        return _load_each(offsets, lambda at: self.k.tensor(view).load(at, point.lanes, stride))
 
     def _lookup(self, node: Node[Any], point: Point) -> Vec:
         (x,), table, isa = node.inputs, node.op.table, self.k.target.isa
@@ -124,7 +151,7 @@ class Expression:
         if isa.lookup and is_bytes and (found := isa.lookup(positions, load_table)):
             return found.bitcast(table.dtype)
         entries = self.k.table(table)
-        return Vec.of([entries.load(Index.of(positions.lane(i))) for i in range(point.lanes)])
+        return Vec.of([entries.load(Index.of(positions.lane(i))) for i in range(positions.lanes)])
 
     def _gather_layout(
         self, node: Node[Any]
@@ -139,20 +166,26 @@ class Expression:
     def _gather(self, node: Node[Any], point: Point) -> tuple[Vec, int]:
         data, indices, data_strides, index_strides = self._gather_layout(node)
         size, step = data.shape[node.op.axis], data.strides[node.op.axis]
-        (offset, stride), (at, index_stride) = map(point.locate, (data_strides, index_strides))
-        chosen = self.k.tensor(indices).load(at, point.lanes if index_stride else 1, index_stride)
-        chosen = shift(chosen, -indices.bias, indices.dtype)
-        if (constant := node.inputs[1].constant) is None:
-            chosen = self.k.checked_index(chosen, size)
-        elif not self.derived(node, lambda: 0 <= constant.min() <= constant.max() < size):
+        (offsets, stride), (places, index_stride) = map(point.locate, (data_strides, index_strides))
+        constant, memory = node.inputs[1].constant, self.k.tensor(data)
+        if constant is not None and not self.derived(
+            node, lambda: 0 <= constant.min() <= constant.max() < size
+        ):
             raise Error(f"{node}: an index is out of range for a dimension of size {size}")
-        rows = [offset + Index.of(chosen.lane(lane)) * step for lane in range(chosen.lanes)]
-        memory = self.k.tensor(data)
-        if index_stride:
-            stored = Vec.of([memory.load(row) for row in rows])
-        else:
-            stored = memory.load(rows[0], point.lanes, stride)
-        return stored, -data.bias
+        parts = []
+        for offset, at in zip(offsets, places, strict=True):
+            chosen = self.k.tensor(indices).load(
+                at, point.lanes if index_stride else 1, index_stride
+            )
+            chosen = shift(chosen, -indices.bias, indices.dtype)
+            if constant is None:
+                chosen = self.k.checked_index(chosen, size)
+            rows = [offset + Index.of(chosen.lane(lane)) * step for lane in range(chosen.lanes)]
+            if index_stride:
+                parts.append(Vec.of([memory.load(row) for row in rows]))
+            else:
+                parts.append(memory.load(rows[0], point.lanes, stride))
+        return Vec.join(parts), -data.bias
 
     def access_strides(self, root: Value, stop: Value | None = None) -> Iterator[Sequence[int]]:
         """The strides of every load that computing `root` makes."""

@@ -66,6 +66,9 @@ class Index:
             return Index(constant, terms)
         return Index(0, ((Quotient(terms, constant, divisor), 1),))
 
+    def equals(self, other: Index) -> bool:
+        return (self.constant, self.terms) == (other.constant, other.terms)
+
     def is_multiple_of(self, size: int) -> bool:
         return not self.constant % size and not any(factor % size for _, factor in self.terms)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nncompiler import ops
-from nncompiler.ir import Array, Node
+from nncompiler.ir import Array, DType, Node
 from nncompiler.ir.types import F64, I16, I32, I64, U64, dtype_range
 from nncompiler.ops.integer import single_rounding_terms, split_scale
 
@@ -54,29 +55,42 @@ class Terms:
         return cls(*narrow, np.asarray(addend), negative, np.asarray(shift), high)
 
 
-def requantize(expression: Expression, node: Node[ops.Requantize], point: Point) -> tuple[Vec, int]:
-    """The clamped result without its zero point, and the zero point."""
-    op, x, scale = node.op, expression.at(node.inputs[0], point), node.inputs[1].require_constant()
-    low, high = (bound - op.zero_point for bound in op.bounds)
+def scale(expression: Expression, node: Node[ops.Requantize], point: Point) -> Vec:
+    """The rounded product, as int32 or int64."""
+    op, x, factor = node.op, expression.at(node.inputs[0], point), node.inputs[1].require_constant()
+    x = x if x.dtype == I64 else x.to(I32)
     if op.rounding == "float":
-        if F64 not in expression.k.target.isa.hard_floats and x.dtype != I64:
-            exact = expression.derived(node, lambda: ExactScale.find(scale, max(-low, high, 1)))
-            if exact:
-                rounded = exact.apply(x.to(I32), lambda array: expression.constant(array, point))
-                return rounded.clamp(low, high), op.zero_point
-        product = (x.to(F64) * expression.constant(scale, point)).clamp(low, high)
+        low, high = (bound - op.zero_point for bound in op.bounds)
+        product = (x.to(F64) * expression.constant(factor, point)).clamp(low, high)
         # The largest number below a half: a half itself would round 0.4999... up.
         nudged = product + functions.copy_sign(product.like(np.nextafter(0.5, 0)), product)
-        return nudged.to(I32 if max(-low, high) < 1 << 31 else I64), op.zero_point
-    terms = expression.derived(node, lambda: Terms.of(op, scale))
-    scaled = _scale(expression, terms, x if x.dtype == I64 else x.to(I32), point)
-    if scaled.dtype == I64 and op.rounding == "double":
-        scaled = scaled.to(I32)
-    if scaled.dtype == I32 and point.lanes > 1 and max(-low, high) < 1 << 15:
-        scaled = scaled.clamp(*dtype_range(I16)).to(I16)  # One saturating pack.
-    lowest, highest = dtype_range(scaled.dtype)
-    scaled = scaled.at_least(min(low, highest)) if low > lowest else scaled
-    return scaled.at_most(max(high, lowest)) if high < highest else scaled, op.zero_point
+        return nudged.to(I32 if max(-low, high) < 1 << 31 else I64)
+    if op.rounding == "single" and x.dtype == I32 and (factor == 1).all():
+        return x
+    scaled = _scale(expression, expression.derived(node, lambda: Terms.of(op, factor)), x, point)
+    return scaled.to(I32) if op.rounding == "double" else scaled
+
+
+def clamp_and_narrow(op: ops.Requantize, scaled: Vec, plus: int, dtype: DType) -> Vec:
+    """The op's result plus `plus`, as `dtype`, in the order that makes saturating packs."""
+    low, high, by = (number + plus for number in (*op.bounds, op.zero_point))
+    limits = (low, high, by, low - by, high - by)
+    if scaled.dtype == I32 and scaled.lanes > 1 and dtype.itemsize <= 2 and _hold(I16, limits):
+        scaled = scaled.clamp(*dtype_range(I16)).to(I16)
+        return _clamp(scaled.intrinsic("sadd.sat", by) if by else scaled, low, high).to(dtype)
+    scaled = _clamp(scaled if _hold(scaled.dtype, limits) else scaled.to(I64), low - by, high - by)
+    return (scaled + by if by else scaled).to(dtype)
+
+
+def _hold(dtype: DType, numbers: Sequence[int]) -> bool:
+    lowest, highest = dtype_range(dtype)
+    return bool(lowest <= min(numbers) and max(numbers) <= highest)
+
+
+def _clamp(x: Vec, low: int, high: int) -> Vec:
+    lowest, highest = dtype_range(x.dtype)
+    x = x.at_least(low) if low > lowest else x
+    return x.at_most(high) if high < highest else x
 
 
 def _scale(expression: Expression, terms: Terms, x: Vec, point: Point) -> Vec:
@@ -99,13 +113,13 @@ def _scale(expression: Expression, terms: Terms, x: Vec, point: Point) -> Vec:
             order = range(parity, point.lanes, 2)
             doubled = [lane for lane in order for _ in range(2)]
             factors = (
-                x.shuffle(doubled) if parity else x,
+                x.shuffle(lane | 1 for lane in range(x.lanes)) if parity else x,
                 expression.constant(terms.multiplier, point, doubled),
             )
             halves.append(product(*((f.bitcast(I64) << 32) >> 32 for f in factors), order))
         even = (halves[0].bitcast(U64) >> first_shift).bitcast(I32)
         odd = (halves[1] << 1 if whole_doubling else halves[1]).bitcast(I32)
-        high = even.shuffle((lane + lane % 2 * point.lanes for lane in range(point.lanes)), odd)
+        high = even.shuffle((lane + lane % 2 * x.lanes for lane in range(x.lanes)), odd)
     else:
         wide = product(x.to(I64), expression.constant(terms.multiplier, point).to(I64))
         if x.dtype == I64 or terms.high_shift is None:

@@ -61,9 +61,7 @@ class _PoolFunction(FunctionBuilder):
 
     def change(self, operation: str, field: Index | int, operand: int) -> Vec:
         """Atomically; returns the old value."""
-        address = self.code.bitcast(
-            self.pool.address(field), llvm_type(self.pool.dtype).as_pointer()
-        )
+        address = self.pool.address(field)
         return Vec(
             self.code,
             self.code.atomic_rmw(operation, address, self.scalar(operand).value, "seq_cst"),

@@ -4,7 +4,17 @@ from nncompiler import Graph, Pass, apply_patterns
 
 from .. import fold_constants
 from ..nesting import unfused_graphs
-from . import arithmetic, control, identities, padding, quantization, sinking, views, weights
+from . import (
+    arithmetic,
+    control,
+    identities,
+    integer_addition,
+    padding,
+    quantization,
+    sinking,
+    views,
+    weights,
+)
 
 # The first pattern to match wins, so those that remove ops come before those that move them.
 PATTERNS = (
@@ -15,6 +25,7 @@ PATTERNS = (
     *padding.PATTERNS,
     *arithmetic.PATTERNS,
     *quantization.PATTERNS,
+    *integer_addition.PATTERNS,
     *control.PATTERNS,
     *sinking.PATTERNS,
 )

@@ -9,6 +9,7 @@ from nncompiler.ir.types import I8, I16, I32, U8, Array
 from ..vector import Vec
 from .base import Dot, InstructionSet
 
+_PSHUFB = "llvm.x86.avx2.pshuf.b"
 _PMADDWD = {
     4: "llvm.x86.sse2.pmadd.wd",
     8: "llvm.x86.avx2.pmadd.wd",
@@ -30,24 +31,37 @@ def _vnni(instruction: str) -> Callable[[Vec, Vec, Vec], Vec]:
     return accumulate
 
 
-def _differenced(table: Array) -> Array:
-    """Eight rows for `_lookup`: 16 entries from each half, each XORed with the row before."""
-    rows = table.view(I8).reshape(2, 8, 16).transpose(1, 0, 2).reshape(8, 32)
-    return np.concatenate([rows[:1], rows[1:] ^ rows[:-1]])
+def _rows_twice(table: Array) -> Array:
+    """A shuffle sees only its own half of the register."""
+    return np.tile(table.view(I8).reshape(16, 16), 2)
 
 
 def _lookup(positions: Vec, load_table: Callable[..., Vec]) -> Vec | None:
-    """A shuffle gives 0 for a negative index, so counting down telescopes to the right row."""
-    if positions.lanes not in (8, 16):
+    """The low four bits shuffle each of 16 rows, and the high bits choose among them."""
+    if positions.lanes < 8 or positions.lanes.bit_count() != 1:
         return None
-    low = positions.bitcast(I8).shuffle(lane % positions.lanes for lane in range(16))
-    remaining = Vec.join([low, low ^ -128])
-    found = remaining.like(0)
-    for row in range(8):
-        entries = load_table(_differenced, 32 * row, 32)
-        found ^= entries.call("llvm.x86.avx2.pshuf.b", I8, 32, remaining)
-        remaining = remaining.intrinsic("ssub.sat", 16)
-    return (found.part(0, 16) ^ found.part(16, 16)).part(0, positions.lanes)
+    if positions.lanes != 32:
+        whole = positions.shuffle(
+            lane % positions.lanes for lane in range(max(positions.lanes, 32))
+        )
+        parts = [_lookup(whole.part(at, 32), load_table) for at in range(0, whole.lanes, 32)]
+        return Vec.join([part for part in parts if part]).part(0, positions.lanes)
+    low = positions.bitcast(I8)
+    # A shuffle gives 0 where the top bit is set, which chooses between the table's halves.
+    halves = (low, low ^ -128)
+    has_bit = {bit: (low.bitcast(I16) << (7 - bit)).bitcast(I8) < 0 for bit in (4, 5, 6)}
+
+    def among_rows(first: int, bit: int) -> Vec:
+        if bit == 3:
+            a, b = (
+                load_table(_rows_twice, 32 * (first + 8 * half), 32).call(_PSHUFB, I8, 32, index)
+                for half, index in enumerate(halves)
+            )
+            return a | b
+        lower = among_rows(first, bit - 1)
+        return has_bit[bit].select(among_rows(first + (1 << bit - 4), bit - 1), lower)
+
+    return among_rows(0, 6)
 
 
 def describe(features: Set[str]) -> InstructionSet:

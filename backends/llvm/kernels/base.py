@@ -1,7 +1,7 @@
 """What every generator of a fused kernel provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nncompiler.ir import Node, Value
@@ -42,7 +42,27 @@ class Kernel(ABC):
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
         """`operands` meet the demands, with their borders included."""
 
-    def finish(self, expression: Expression, out: View, index: Sequence[Index], total: Vec) -> None:
-        """Apply the epilogue to the anchor's result for some channels, and store them."""
-        known: dict[Value, tuple[Vec, int]] = {self.anchor.output: (total, 0)}
-        expression.store(self.region.result, Point(index, total.lanes, known=known), out)
+    def finish(
+        self,
+        expression: Expression,
+        out: View,
+        indices: Sequence[Sequence[Index]],
+        totals: Sequence[Vec],
+        complete: Callable[[Vec, Point], Vec] = lambda total, point: total,
+    ) -> None:
+        """Apply the epilogue to the anchor's result at some pixels, and store them.
+
+        `complete` adds whatever of the anchor's own work is left.
+        """
+        lanes, done = totals[0].lanes, 0
+        most = 2 * self.target.width // lanes if lanes > 1 and lanes.bit_count() == 1 else 1
+        while done < len(totals):
+            count = 1 << (min(most, len(totals) - done).bit_length() - 1)
+            first, *others = indices[done : done + count]
+            point = Point(first, lanes, others=others)
+            point.known[self.anchor.output] = (
+                complete(Vec.join(totals[done : done + count]), point),
+                0,
+            )
+            expression.store(self.region.result, point, out)
+            done += count

@@ -264,17 +264,22 @@ class _LoopNest:
     def _finish(
         self, totals: list[Vec], pixels: Sequence[Sequence[Index]], channel: Index, count: int
     ) -> None:
-        anchor, vectors = self.kernel.anchor, len(totals) // len(pixels)
-        for row, pixel in enumerate(pixels):
-            own = totals[row * vectors : (row + 1) * vectors]
-            for start, total in epilogue_vectors(own, count, self.kernel.target):
-                point = Point([*pixel, channel + start], total.lanes)
-                if not self.starts_from_term:
-                    total = total.to(self.term.dtype) + self.expression.constant(self.term, point)
-                for bias in anchor.inputs[2:]:
-                    if bias.constant is None:
-                        total += self.expression.at(bias, point)
-                self.kernel.finish(self.expression, self.out, point.index, total)
+        vectors, target = len(totals) // len(pixels), self.kernel.target
+        rows = [
+            epilogue_vectors(totals[at : at + vectors], count, target)
+            for at in range(0, len(totals), vectors)
+        ]
+        for number, pieces in enumerate(zip(*rows, strict=True)):
+            indices = [[*pixel, channel + number * target.width] for pixel in pixels]
+            self.kernel.finish(self.expression, self.out, indices, pieces, self._add_bias)
+
+    def _add_bias(self, total: Vec, point: Point) -> Vec:
+        if not self.starts_from_term:
+            total = total.to(self.term.dtype) + self.expression.constant(self.term, point)
+        for bias in self.kernel.anchor.inputs[2:]:
+            if bias.constant is None:
+                total += self.expression.at(bias, point)
+        return total
 
 
 class ConvKernel(ContractionKernel):

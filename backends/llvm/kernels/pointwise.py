@@ -55,7 +55,9 @@ class PointwiseKernel(Kernel):
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
         result = self.region.result
         loops = merge_axes(out.shape, [out.strides, *expression.access_strides(result)])
-        for point in sweep(expression.k, len(out.shape), loops, self.target.width):
+        # Bytes fill a register only four times as wide.
+        on_bytes = self.target.lanes > 1 and self.region.result.dtype.itemsize == 1
+        for point in sweep(expression.k, len(out.shape), loops, self.target.width << on_bytes):
             expression.store(result, point, out)
 
 

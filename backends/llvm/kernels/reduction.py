@@ -51,7 +51,7 @@ class ReduceKernel(Kernel):
                 total = self._down(expression, point, inner)
             axis = kept.index(point.axis + rank) - len(kept) if point.lanes > 1 else -1
             known = {self.anchor.output: (total, 0)}
-            result = Point([point.index[each] for each in kept], point.lanes, axis, known)
+            result = Point([point.index[each] for each in kept], point.lanes, axis, known=known)
             expression.store(self.region.result, result, out)
 
     def _identity(self, expression: Expression, lanes: int) -> Vec:

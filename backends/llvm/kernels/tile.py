@@ -106,11 +106,9 @@ def accumulate_tile(
         step(Index(depth // dot.group), depth - dot.group)
 
 
-def epilogue_vectors(
-    totals: Sequence[Vec], count: int, target: Target
-) -> Iterator[tuple[int, Vec]]:
+def epilogue_vectors(totals: Sequence[Vec], count: int, target: Target) -> Iterator[Vec]:
     """The first `count` lanes of a row's totals, in pieces as wide as epilogues like."""
     per_piece = target.width // target.lanes
     for first in range(0, len(totals), per_piece):
         start, joined = first * target.lanes, Vec.join(totals[first : first + per_piece])
-        yield start, joined.part(0, min(joined.lanes, count - start))
+        yield joined.part(0, min(joined.lanes, count - start))

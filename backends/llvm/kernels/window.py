@@ -48,8 +48,8 @@ class WindowKernel(Kernel):
             for channel, lanes in k.tiles(channels, self.width):
                 inputs = (k.tensor(x) + corner + channel // self.multiplier).pinned()
                 totals = self.slide(expression, inputs, x, size, channel, lanes)
-                for pixel, total in enumerate(totals):
-                    self.finish(expression, out, (image, row, first + pixel, channel), total)
+                indices = [(image, row, first + pixel, channel) for pixel in range(size)]
+                self.finish(expression, out, indices, totals)
 
     @abstractmethod
     def slide(

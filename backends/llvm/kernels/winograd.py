@@ -7,6 +7,7 @@ by a known factor, and the factor is divided out modulo 2**32.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -329,23 +330,22 @@ class WinogradKernel(Kernel):
             for i, value in enumerate(variant.transform_output(column)):
                 products.store((j + i * span) * plane, value)
         _, rows, columns, _ = out.shape
+        complete = partial(self._unscale_and_add_bias, expression)
         with k.loop(k.minimum(size, rows - top) if rows % size else size) as i:
             row = [products.load((i * span + j) * plane, lanes) for j in range(span)]
-            for j, total in enumerate(variant.transform_output(row)):
-                index = (image, top + i, left + j, channel)
-                if columns % size and j >= columns % size:
-                    with k.when(k.scalar(left + j) < columns):
-                        self._finish_scaled(expression, out, index, total)
-                else:
-                    self._finish_scaled(expression, out, index, total)
+            totals = variant.transform_output(row)
+            indices = [(image, top + i, left + j, channel) for j in range(size)]
+            inside = columns % size or size
+            self.finish(expression, out, indices[:inside], totals[:inside], complete)
+            if inside < size:
+                with k.when(k.scalar(left + inside) < columns):
+                    self.finish(expression, out, indices[inside:], totals[inside:], complete)
 
-    def _finish_scaled(
-        self, expression: Expression, out: View, index: Sequence[Index], total: Vec
-    ) -> None:
+    def _unscale_and_add_bias(self, expression: Expression, total: Vec, point: Point) -> Vec:
         if not total.is_float:
             odd_part = self.variant.scale**2 >> self.variant.lost_bits
             inverse = int(np.uint32(pow(odd_part, -1, 1 << 32)).view(I32))
             total = (total * inverse if inverse != 1 else total) >> self.variant.lost_bits
         for bias in self.anchor.inputs[2:]:
-            total += expression.at(bias, Point(index, total.lanes))
-        self.finish(expression, out, index, total)
+            total += expression.at(bias, point)
+        return total
