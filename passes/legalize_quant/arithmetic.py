@@ -80,6 +80,6 @@ def extreme(site: Site[ops.Maximum | ops.Minimum], a: Stored, b: Stored) -> Valu
 @legalizes(ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual)
 def compare(site: Site[Any], a: Stored, b: Stored) -> Value:
     """Compares real values that are rounded to multiples of 1/256."""
-    if a.dtype == I16 and isinstance(site.op, ops.Less | ops.GreaterEqual):
-        return apply(site.op, a.value, b.value)  # These two kernels ignore the scales.
+    if a.dtype == I16 and not isinstance(site.op, ops.Equal | ops.NotEqual):
+        return apply(site.op, a.value, b.value)  # These kernels ignore the scales.
     return apply(site.op, _aligned(a, 8, 1), _aligned(b, 8, 1))

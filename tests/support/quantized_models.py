@@ -105,8 +105,11 @@ class Draft:
         sizes = (self.between(1, 2), self.between(5, 11), self.between(5, 11))
         return self.input((*sizes, channels or self.choose(1, 3, 8, 19)), **options)
 
-    def layer(self, x, shape, axis, depth, needs_bias=False, wide=False):
-        """Weights, a bias or None, and a result for sums of `depth` products."""
+    def layer(self, x, shape, axis, depth, needs_bias=False, wide=None):
+        """Weights, a bias or None, and a result for sums of `depth` products.
+
+        `wide` says whether the bias of an int16 layer is int64.
+        """
         count = 1 if self.dtype == "uint8" else self.choose(1, shape[axis], shape[axis])
         scales = np.float32([self.magnitude(0.002, 0.02) for _ in range(count)])
         if self.dtype == "uint8":
@@ -114,8 +117,8 @@ class Draft:
         else:
             stored, zero_point = self.values(shape, "int8", -127), 0
         weights = self.model.constant(stored, scale=scales, zero_point=zero_point, axis=axis)
-        is_wide = self.dtype == "int16" and (wide or self.choose(False, True, True))
-        bias_type = "int64" if is_wide else "int32"
+        wide = self.choose(False, True, True) if wide is None else wide
+        bias_type = "int64" if wide and self.dtype == "int16" else "int32"
         offsets = (self.rng.normal(size=shape[axis]) * 30 * self.steps).astype(bias_type)
         bias = self.model.constant(offsets, scale=scales * np.float32(x.scale))
         fitting = x.scale * np.sqrt(depth) * self.magnitude(1, 8)
@@ -148,10 +151,10 @@ def depthwise(d, kind):
 
 
 @case(EVERY, "TRANSPOSE_CONV")
-def transposed(d, kind):
+def transposed(d, kind, wide=True):
     x, options = d.image(), d.window() | d.activation()
     shape = (d.choose(1, 5, 16), d.between(1, 4), d.between(1, 4), x.shape[3])
-    weights, bias, y = d.layer(x, shape, 0, 2 * shape[3])
+    weights, bias, y = d.layer(x, shape, 0, 2 * shape[3], needs_bias=not wide, wide=wide)
     strides = options["stride_h"], options["stride_w"]
     image = [
         size * stride if options["padding"] == "SAME" else (size - 1) * stride + window
@@ -159,6 +162,11 @@ def transposed(d, kind):
     ]
     inputs = [[x.shape[0], *image, shape[0]], weights, x.index] + [bias] * (bias is not None)
     return d.model.op(kind, inputs, y, **options)
+
+
+@case(("int16",), "TRANSPOSE_CONV:int32-bias")
+def transposed_with_narrow_bias(d, kind):
+    return transposed(d, kind, wide=False)
 
 
 @case(EVERY, "FULLY_CONNECTED")
@@ -226,8 +234,7 @@ def extreme(d, kind):
     return d.model.op(kind, [a.index, b.index], d.like(a))
 
 
-@case(EVERY, "EQUAL", "LESS", "GREATER_EQUAL")
-@case(EIGHT_BIT, "NOT_EQUAL", "LESS_EQUAL", "GREATER")
+@case(EVERY, "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 def compare(d, kind):
     inputs = [x.index for x in _pair(d, span=(0.05, 10))]
     return d.model.op(kind, inputs, d.model.tensor("bool"))
@@ -344,7 +351,7 @@ def prelu(d, kind):
     return d.model.op(kind, [x.index, alpha], d.result(unit=x.scale * d.choose(1, scale)))
 
 
-@case(("uint8",), "CONCATENATION")
+@case(("uint8", "int16"), "CONCATENATION")
 def concatenate(d, kind):
     shape = d.shape(1)
     parts = [d.input(shape) for _ in range(d.between(1, 3))]
