@@ -194,7 +194,9 @@ def test_an_importers_op_parses_in_a_fresh_process():
 @pytest.mark.parametrize("name", case_names())
 def test_corpus_model_survives_before_and_after_the_passes(name):
     case = Case(name)
-    graph = nnc.import_model(case.path, **case.options)
+    # A graph has no optional inputs, so the ones that the case feeds are chosen at import.
+    inputs = None if case.by_position else case.facts["inputs"] or None
+    graph = nnc.import_model(case.path, inputs=inputs, **case.options)
     case.check(nnc.compile(round_trip(graph), backend="reference"))
     nnc.Pipeline.parse("default").run(graph, verify_each=True)
     case.check(nnc.compile(round_trip(graph), backend="reference"))
