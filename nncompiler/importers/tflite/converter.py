@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from nncompiler import limits
 from nncompiler.errors import Error, NotStaticError, located
 from nncompiler.importers.source import ImportOptions
 from nncompiler.importers.tflite.reader import ModelFile, Operator, Subgraph
@@ -15,8 +16,6 @@ from nncompiler.ir import Builder, Graph, Value
 from nncompiler.ir.op import as_tuple
 from nncompiler.ops.relabel import relabel
 from nncompiler.plugins import describe_exception
-
-MAX_NESTING = 32
 
 
 class Converter:
@@ -37,8 +36,9 @@ class Converter:
     def nested(self, index: int, graph: Graph, variables: Variables) -> Converter:
         """A converter for a subgraph that this one calls."""
         subgraph, callers = self.file.subgraph(index), (*self._callers, self.subgraph)
-        if subgraph in callers or len(callers) > MAX_NESTING:
-            raise Error(f"subgraph {index} calls itself, or is nested too deeply")
+        if subgraph in callers:
+            raise Error(f"subgraph {index} calls itself")
+        limits.check_nesting(len(callers))
         return Converter(self.file, subgraph, self.options, variables, graph, callers)
 
     def bind(self, indices: Sequence[int], values: Sequence[Value | Handle]) -> None:
@@ -51,6 +51,7 @@ class Converter:
 
     def convert(self, operators: Iterable[Operator]) -> None:
         for record in operators:
+            limits.OPS.spend(1, "the model with its subgraphs inlined")
             source = record.name
             with self.builder.graph.inserting_for(source), located(f"{record.kind} {source!r}"):
                 results = self._apply_rule(record)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.importers.source import Description, ImportOptions, InputShapes, Source
 from nncompiler.importers.tflite.converter import Converter
@@ -32,6 +33,7 @@ class TFLiteSource(Source):
         """LiteRT's index for each name that `outputs=` takes, and that a node has as its source."""
         return {name: index for index, name in enumerate(self._selection.subgraph.names)}
 
+    @limits.budget()
     def build(self, shapes: InputShapes) -> Graph:
         if self._file.is_dump:
             raise Error(

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error, located
 from nncompiler.importers.tflite.tables import Table, enum_name, reading
 from nncompiler.ir import Array, DType, Quantization, TensorType
@@ -24,8 +25,6 @@ DTYPES: dict[str, DType] = {name: np.dtype(name.lower()) for name in _PLAIN.spli
     "BFLOAT16": F32,
 }
 """The type that holds each element type of the format. The narrow ones are widened on reading."""
-
-MAX_ELEMENTS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def read_tensor(table: Table, name: str, stored: Array) -> Tensor:
     signature = signature if len(signature) == len(shape) else shape
     pairs = list(zip(shape, signature, strict=True))
     shape = tuple(1 if size < 0 else size for size in shape)
-    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS or len(shape) > 32:
+    if math.prod(size or 1 for size in shape) > limits.MAX_ELEMENTS or len(shape) > limits.MAX_RANK:
         raise Error(f"tensor {name!r} has shape {format_shape(shape)}, which is too large")
     element_type = enum_name("TensorType", table.get("type", 0))
     parameters = table.get("quantization") or {}
@@ -158,6 +157,7 @@ def _densify(tensor: Tensor, sparsity: Table) -> Array:
         sizes.append(block)
         steps[axis] *= block
         sizes[axis] //= block
+    limits.spend_on_array(*shape, itemsize=tensor.type.dtype.itemsize)
     places = np.zeros(1, np.int64)
     for dimension, level in zip(order, levels, strict=True):
         if enum_name("DimensionType", level.get("format", 0)) == "DENSE":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Array, Graph, TensorType, Value
 from nncompiler.ir.types import I8
@@ -79,4 +80,5 @@ class Variables:
 def _zeros(type_: TensorType) -> Array:
     """LiteRT starts int8 variables at their zero point, and all others at a stored 0."""
     zero = type_.quantization.zero_point if type_.quantization and type_.dtype == I8 else 0
+    limits.spend_on_array(*type_.dims)
     return np.full(type_.dims, zero, np.int64).astype(type_.dtype)

@@ -124,6 +124,21 @@ def test_sparse_weights(form, dtype, tmp_path):
     np.testing.assert_array_equal(run(path, X), X @ WEIGHTS.T)
 
 
+@pytest.mark.parametrize("scale", [0.004, [0.003, 0.002, 0.005]])
+def test_sparse_int8_weights_round_as_their_own_kernel(scale, tmp_path):
+    m = RandomModel(0)
+    levels = [level(3), level(0, [0, 1, 3, 4], [1, 0, 1, 0]), level(16)]
+    form = table(
+        "SparsityParameters", traversal_order=[0, 1, 2], block_map=[1], dim_metadata=levels
+    )
+    weights = m.constant(
+        m.values(64, "int8") // 8, shape=[3, 32], scale=np.multiply(scale, 8), sparsity=form
+    )
+    bias = m.constant([5, -70, 900], scale=np.multiply(scale, 0.4))
+    y = m.op("FULLY_CONNECTED", [m.fresh((200, 32), "int8").index, weights, bias], m.result("int8"))
+    assert_matches_litert(m.save(tmp_path, y), m.arrays)
+
+
 def packed(values):
     nibbles = np.append(values, [0] * (values.size % 2)).astype(np.uint8) & 15
     return nibbles[::2] | nibbles[1::2] << 4

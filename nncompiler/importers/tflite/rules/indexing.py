@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nncompiler import ops
+from nncompiler import limits, ops
 from nncompiler.importers.tflite.registry import WEIGHTED, converts
 from nncompiler.importers.tflite.source_op import SourceOp
 from nncompiler.ir import Builder, Value
@@ -116,6 +116,7 @@ def unsorted_segment(b: Builder, op: SourceOp) -> Value:
         sums = b.add(ops.Scatter("add"), zeros, slots, rows)
         return b.add_many(ops.Split(2, 0, (1, count)), sums)[1]
     ones = (1,) * len(rest)
+    limits.spend_on_array(count)
     segments = np.arange(1, count + 1, dtype=ids.dtype).reshape(count, 1, *ones)
     belongs = b.add(ops.Equal(), b.add(ops.Reshape((-1, *ones)), slots), segments)
     # An empty segment holds the largest or lowest finite number.
@@ -126,6 +127,7 @@ def unsorted_segment(b: Builder, op: SourceOp) -> Value:
 @converts("MATRIX_DIAG")
 def matrix_diag(b: Builder, op: SourceOp) -> Value:
     diagonal = b.add(ops.ExpandDims(-1), op.stored(0))
+    limits.spend_on_array(diagonal.dims[-2] ** 2, itemsize=1)
     on_diagonal = np.eye(diagonal.dims[-2], dtype=BOOL)
     return b.add(ops.Select(), on_diagonal, diagonal, b.constant(0, diagonal.dtype))
 

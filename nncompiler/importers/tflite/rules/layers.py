@@ -1,10 +1,11 @@
 """Convolutions, dense layers, pooling and resizing."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from nncompiler import ops
+from nncompiler import limits, ops
 from nncompiler.errors import Error
 from nncompiler.importers.tflite.registry import FLOAT, QUANTIZED, WEIGHTED, converts
 from nncompiler.importers.tflite.source_op import SourceOp, assuming
@@ -76,6 +77,7 @@ def conv_3d_transpose(b: Builder, op: SourceOp) -> Value:
     for axis, (size, stride, span, (before, _)) in enumerate(
         zip(volume, *geometry, strict=True), 1
     ):
+        limits.spend_on_array(size + span)
         steps, between = np.divmod(np.arange(size + span - 1) + before - span + 1, stride)
         is_input = (between == 0) & (steps >= 0) & (steps < x.dims[axis])
         with_zero = b.add(ops.Pad(tuple((0, int(at == axis)) for at in range(5))), x)
@@ -103,8 +105,17 @@ def mediapipe_transpose_conv(b: Builder, op: SourceOp) -> Value:
 def fully_connected(b: Builder, op: SourceOp) -> Value:
     if (layout := op.option("weights_format", "DEFAULT")) != "DEFAULT":
         raise Error(f"weights in the format {layout} are not supported")
-    x = op.input(0)
-    return _layer(op, ops.Dense(bool(op.option("keep_num_dims"))), x, op.weights(1, x, (1, 0)))
+    x, keep_dims = op.input(0), bool(op.option("keep_num_dims"))
+    weights = op.weights(1, x, (1, 0))
+    if not (x.type.quantization and op.converter.subgraph.tensor(op.tensor_index(1)).sparsity):
+        return _layer(op, ops.Dense(keep_dims), x, weights)
+    # The kernel for sparse weights rounds as a convolution does.
+    (depth, units), scales = weights.dims, weights.type.quantization
+    if scales and scales.axis is not None:
+        scales = replace(scales, axis=scales.axis + 2)
+    kernel = b.constant(weights.require_constant()[None, None], quantization=scales)
+    pixels = _layer(op, ops.Conv(), b.add(ops.Reshape((1, 1, -1, depth)), x), kernel)
+    return b.add(ops.Reshape((*x.dims[:-1], units) if keep_dims else (-1, units)), pixels)
 
 
 @converts("BATCH_MATMUL", types=WEIGHTED)
