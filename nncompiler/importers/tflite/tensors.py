@@ -70,7 +70,7 @@ class Tensor:
             if self.sparsity:
                 return _densify(self, self.sparsity)
             elements = self.elements(math.prod(self.shape))
-            return np.asarray(np.require(elements, dtype, "A")).reshape(self.shape)
+            return np.asarray(np.require(elements, dtype, "A").reshape(self.shape))
 
     def elements(self, count: int) -> Array:
         dtype = self.type.dtype
