@@ -70,7 +70,7 @@ class Tensor:
             if self.sparsity:
                 return _densify(self, self.sparsity)
             elements = self.elements(math.prod(self.shape))
-            return np.asarray(np.require(elements, dtype, "A").reshape(self.shape))
+            return np.require(elements, dtype, "A").reshape(self.shape)
 
     def elements(self, count: int) -> Array:
         dtype = self.type.dtype
@@ -84,7 +84,7 @@ class Tensor:
             )
         stored = self.stored[:size]
         if self.element_type == "BFLOAT16":
-            return (stored.view(U16).astype(U32) << 16).view(F32)
+            return np.asarray(stored.view(U16).astype(U32) << 16).view(F32)
         if self.element_type == "BOOL":
             return np.asarray(stored != 0)
         if bits < 8:  # The first element is in the lowest bits.
