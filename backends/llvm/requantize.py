@@ -14,7 +14,7 @@ from nncompiler.ir.types import F64, I16, I32, I64, U64, dtype_range
 from nncompiler.ops.integer import single_rounding_terms, split_scale
 
 from . import functions
-from .exact_scale import ExactScale
+from .soft_scale import SoftScale
 from .vector import Vec
 
 if TYPE_CHECKING:
@@ -60,6 +60,9 @@ def scale(expression: Expression, node: Node[ops.Requantize], point: Point) -> V
     op, x, factor = node.op, expression.at(node.inputs[0], point), node.inputs[1].require_constant()
     x = x if x.dtype == I64 else x.to(I32)
     if op.rounding == "float":
+        without_doubles = F64 not in expression.k.target.isa.hard_floats and x.dtype == I32
+        if without_doubles and (soft := expression.derived(node, lambda: SoftScale.of(factor))):
+            return soft.apply(x, lambda array: expression.constant(array, point))
         low, high = (bound - op.zero_point for bound in op.bounds)
         product = (x.to(F64) * expression.constant(factor, point)).clamp(low, high)
         # The largest number below a half: a half itself would round 0.4999... up.
