@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import networkx as nx
 
+from nncompiler import limits
 from nncompiler.errors import Error, NotStaticError
 from nncompiler.ir.op import OPS, Constant, Input, Op, Return
 from nncompiler.ir.types import Array, DType, Quantization, Shape, TensorType
@@ -258,6 +259,7 @@ class Graph:
         self, op: SomeOp, operands: Sequence[Value], types: Iterable[TensorType]
     ) -> Node[SomeOp]:
         """Add a node with the given result types. `Builder.add` infers them."""
+        limits.OPS.check(len(self.dataflow), "the graph")
         serial = next(self._serials)
         node = Node(
             self, op, self._source, (serial if self._place is None else self._place, serial)
@@ -373,6 +375,29 @@ class Graph:
         other.input_ports, other.output_ports = list(self.input_ports), list(self.output_ports)
         other.state = list(self.state)
         return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A flat list: left to itself, pickle would recurse as deep as the graph is long."""
+        nodes = self.nodes()
+        values = [*self.inputs, *(value for node in nodes for value in node.outputs)]
+        number = {value: at for at, value in enumerate(values)}
+        steps = [
+            (n.op, n.source, [number[v] for v in n.inputs], [v.type for v in n.outputs])
+            for n in nodes
+        ]
+        inputs, outputs = [v.type for v in self.inputs], [number[v] for v in self.outputs]
+        rest = {key: vars(self)[key] for key in ("name", "input_ports", "output_ports", "state")}
+        return _unpickle, (inputs, steps, outputs), rest
+
+
+def _unpickle(inputs: list[TensorType], steps: list[Any], outputs: list[int]) -> Graph:
+    graph = Graph()
+    values = [graph.add_input(type_) for type_ in inputs]
+    for op, source, operands, types in steps:
+        with graph.inserting_for(source):
+            values += graph.insert(op, [values[at] for at in operands], types).outputs
+    graph.set_inputs(graph.terminator, [values[at] for at in outputs])
+    return graph
 
 
 def copy_op(op: SomeOp) -> SomeOp:

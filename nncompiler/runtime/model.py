@@ -15,6 +15,7 @@ from nncompiler.files import PathLike
 from nncompiler.importers.source import InputShapes, fits
 from nncompiler.ir.types import Array, format_shape
 from nncompiler.runtime.executable import Executable, Signature, TensorSpec
+from nncompiler.runtime.native import NativeExecutable
 
 if TYPE_CHECKING:
     from nncompiler.compiler import Compiler
@@ -86,6 +87,11 @@ class Model:
         executable = self._executable or self._require_compiler().compile(self._shapes)
         executable.save(path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts from the initial state. Native code travels, and so does its source."""
+        native = self._executable if isinstance(self._executable, NativeExecutable) else None
+        return _unpickle, (native, self._compiler, self._shapes)
+
     def _fed_by(self, names: frozenset[str]) -> Model | None:
         """This model with other inputs, such as a placeholder that has a default."""
         compiler = self._require_compiler()
@@ -143,6 +149,21 @@ class Model:
             if len(self._variants) > MAX_VARIANTS:
                 del self._variants[next(iter(self._variants))]
         return variant
+
+
+def _unpickle(
+    native: NativeExecutable | None, compiler: Compiler | None, shapes: InputShapes
+) -> Model:
+    """Code for the sender's own CPU is made again if need be.
+
+    Code for a chosen CPU is refused only when called: a process pool hangs if unpickling fails.
+    """
+    if compiler and not compiler.open_inputs(shapes):
+        options = compiler.options
+        is_chosen = options.target or options.cpu or options.features
+        if not (native and (is_chosen or native.runs_here)):
+            return Model(compiler.compile(shapes), compiler, shapes)
+    return Model(native, compiler, shapes)
 
 
 def _as_input(given: npt.ArrayLike, spec: TensorSpec) -> Array:

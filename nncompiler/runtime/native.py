@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from nncompiler.runtime.abi import Slot, aligned_bytes
 from nncompiler.runtime.artifact import Artifact
 from nncompiler.runtime.callbacks import PythonStep
 from nncompiler.runtime.executable import Executable
-from nncompiler.runtime.library import Library
+from nncompiler.runtime.library import Library, check_runs_here
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t), ctypes.c_size_t)
 
@@ -164,8 +165,25 @@ class NativeExecutable(Executable):
             )
         self.artifact.save(path)
 
+    @property
+    def runs_here(self) -> bool:
+        try:
+            check_runs_here(self.artifact)
+        except Error:
+            return False
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.artifact, self._python_steps, self._clock)
+
     def after_fork(self) -> None:
         self._lock, self._needs_new_pool = threading.RLock(), True
+
+
+def _unpickle(artifact: Artifact, *others: Any) -> NativeExecutable:
+    weights = aligned_bytes(len(artifact.weights))
+    weights[:] = artifact.weights
+    return NativeExecutable(replace(artifact, weights=weights), *others)
 
 
 _EXECUTABLES: weakref.WeakSet[NativeExecutable] = weakref.WeakSet()
