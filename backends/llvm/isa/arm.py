@@ -22,12 +22,13 @@ def _smlad(accumulator: Vec, inputs: Vec, weights: Vec) -> Vec:
 
 def describe(features: Set[str]) -> InstructionSet:
     if "neon" in features:
-        return InstructionSet(lanes=4, registers=16)
+        # Registers in pairs: four bytes cannot be loaded and widened without a detour.
+        return InstructionSet(lanes=8, registers=8)
     has_doubles = bool(features & {"vfp3d16", "fp-armv8d16"})
     # Of fourteen registers, the rest hold addresses and the halves of widened operands.
     return InstructionSet(
         lanes=1,
-        registers=8,
+        registers=7,
         dots=(Dot(I8, I8, 4, _smlad, instructions=2),)
         if "dsp" in features and "strict-align" not in features
         else (),

@@ -1,0 +1,87 @@
+"""Bundles for other CPUs give the oracle's results, from C programs under emulation."""
+
+import platform
+
+import numpy as np
+import pytest
+
+from nncompiler.backend import CodegenOptions
+from support.c_programs import Machine, Sample, corpus_sample, cortex_m, lower
+from support.cli import DIGITS, SINE
+from support.corpus import needs_corpus
+from support.tflite_builder import LiteRT
+
+X86_GCC = "cc" if platform.machine() == "x86_64" else "x86_64-linux-gnu-gcc"
+ARM_GCC = "arm-linux-gnueabihf-gcc"
+
+
+def linux(target, cpu, emulator, compiler=None):
+    return Machine(CodegenOptions(target, cpu), compiler or f"{target}-linux-gnu-gcc", emulator)
+
+
+# Each emulated CPU lacks the next one's instructions.
+MACHINES = {
+    "x86-64": linux("x86_64", "x86-64", "qemu-x86_64 -cpu qemu64,-pni", X86_GCC),
+    "avx2": linux("x86_64", "haswell", "qemu-x86_64 -cpu Haswell", X86_GCC),
+    "aarch64": linux("aarch64", "generic", "qemu-aarch64 -cpu cortex-a53"),
+    "dotprod": linux("aarch64", "cortex-a76", "qemu-aarch64 -cpu cortex-a76"),
+    "armv7-neon": linux("armv7", "cortex-a7", "qemu-arm -cpu cortex-a7", ARM_GCC),
+    "riscv64": linux("riscv64", None, "qemu-riscv64 -cpu sifive-u54"),
+}
+CORTEX_M4 = cortex_m("cortex-m4", "mps2-an386")
+VARIANTS = {
+    "armv7": linux("armv7", None, "qemu-arm -cpu cortex-r5f", ARM_GCC),
+    "cortex-m0": cortex_m("cortex-m0", "microbit", ram_bytes=16 * 1024),
+    "cortex-m3": cortex_m("cortex-m3", "mps2-an385"),
+    "cortex-m4": CORTEX_M4,
+    "cortex-m4f": cortex_m("cortex-m4", "mps2-an386", "hard"),
+    "cortex-m7": cortex_m("cortex-m7", "mps2-an500", "softfp"),
+}
+
+TINY_INT8 = [f"mlperf-tiny/{name}_int8" for name in ("kws", "vww", "resnet8", "ad01")]
+TINY_FLOAT = [
+    f"mlperf-tiny/{name}" for name in ("kws_hybrid", "vww_f32", "resnet8_f32", "ad01_f32")
+]
+KERNEL_FAMILIES = [
+    f"converted/{name}"
+    for name in (
+        "add_sub_mul_int16",
+        "batch_matmul_int8",
+        "conv_strided_uint8",
+        "cumsum_f32",
+        "depthwise_multiplier_int16",
+        "gather_scatter_nd_f32",
+        "hard_swish_int8",
+        "layer_norm_f32",
+        "pool_same_int8",
+        "smooth_activations_f32",
+        "top_k_f32",
+        "while_data_dependent_f32",
+    )
+]
+
+
+@pytest.fixture(scope="module")
+def examples():
+    image = np.random.default_rng(0).integers(-128, 128, (1, 28, 28, 1), np.int8)
+    inputs = {DIGITS: image, SINE: np.full((1, 1), 2, np.float32)}
+    return [Sample(path.name, lower(path), [x], LiteRT(path)(x)) for path, x in inputs.items()]
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", MACHINES)
+def test_mlperf_tiny_and_every_kernel_family(name, tmp_path):
+    MACHINES[name].require_tools()
+    cases = [*TINY_INT8, *TINY_FLOAT, *KERNEL_FAMILIES]
+    MACHINES[name].check([corpus_sample(case) for case in cases], tmp_path)
+
+
+@needs_corpus
+def test_mlperf_tiny_on_bare_metal(tmp_path):
+    CORTEX_M4.require_tools()
+    CORTEX_M4.check([corpus_sample(case) for case in [*TINY_INT8, *KERNEL_FAMILIES]], tmp_path)
+
+
+@pytest.mark.parametrize("name", MACHINES | VARIANTS)
+def test_the_examples(name, examples, tmp_path):
+    (MACHINES | VARIANTS)[name].check(examples, tmp_path)
