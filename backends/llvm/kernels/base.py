@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nncompiler.ir import Node, Value
+from nncompiler.ir import Node
 
 from ..expression import Expression, Point
 from ..index import Index

@@ -83,16 +83,16 @@ def choose_tiling(product: Product, lanes: int, registers: int) -> Tiling:
     return min(candidates, key=lambda tiling: tiling.cycles)
 
 
-def blocks_per_group(blocks: int, block_bytes: int, row_tiles: int, target: Target) -> int:
+def blocks_per_section(blocks: int, block_bytes: int, row_tiles: int, target: Target) -> int:
     """How many blocks of output channels to finish for all rows before starting on the next.
 
-    A group's weights stay in the second-level cache while the rows stream past.
+    A section's weights stay in the second-level cache while the rows stream past.
     """
     if row_tiles == 1:
         return 1
     most = max(target.level2_bytes // 4 // max(block_bytes, 1), 1)
-    groups = -(-blocks // most)
-    return -(-blocks // groups)
+    sections = -(-blocks // most)
+    return -(-blocks // sections)
 
 
 def window_tile(columns: int, registers_per_pixel: int, target: Target) -> int:

@@ -22,7 +22,6 @@ from ..vector import Vec
 from ..views import Demand, View
 from .base import Kernel
 from .contraction import window_demand
-from .packing import pad_axis
 from .schedule import window_tile
 from .tile import Arithmetic
 
@@ -223,7 +222,9 @@ class DepthwiseKernel(WindowKernel):
                 pairs = [((0, tap), (1, tap)) for tap in range(width)]
                 multiply(inputs + down * (2 * row_step), table + down * (width * pair_size), pairs)
         if height % 2:
-            pairs = [((0, tap), (0, min(tap + 1, width - 1))) for tap in range(0, width, 2)]
+            # An odd tap out is paired with the one before it, an interleave that the next pixel needs.
+            seconds = [min(tap + 1, width - 1) for tap in range(0, width, 2)]
+            pairs = [((0, max(second - 1, 0)), (0, second)) for second in seconds]
             multiply(
                 inputs + (height - 1) * row_step, table + height // 2 * width * pair_size, pairs
             )
@@ -244,7 +245,9 @@ class DepthwiseKernel(WindowKernel):
         taps = chosen.reshape(height, width, -1, lanes)[..., np.array(halves)]
         rest = taps.shape[2:]
         paired_rows = taps[: height // 2 * 2].reshape(height // 2, 2, width, *rest).swapaxes(1, 2)
-        last_row = pad_axis(taps[height // 2 * 2 :], 1, 2)
+        last_row = taps[height // 2 * 2 :]
+        if width % 2:
+            last_row = np.insert(last_row, width - 1, 0, axis=1)
         pairs = np.concatenate([paired_rows.reshape(-1, 2, *rest), last_row.reshape(-1, 2, *rest)])
         return np.ascontiguousarray(pairs.transpose(2, 0, 3, 4, 1), I16)
 
