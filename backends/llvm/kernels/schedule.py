@@ -78,7 +78,7 @@ def choose_tiling(product: Product, lanes: int, registers: int) -> Tiling:
         estimate(rows, vectors)
         for rows in range(1, most_rows + 1)
         for vectors in range(1, min(total_vectors, 8) + 1)
-        if fits(rows, vectors)
+        if fits(rows, vectors) or rows == vectors == 1
     ]
     return min(candidates, key=lambda tiling: tiling.cycles)
 
