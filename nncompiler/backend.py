@@ -5,8 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from numbers import Integral
 from typing import ClassVar
 
+from nncompiler import limits
 from nncompiler.errors import Error, located, unknown_name
 from nncompiler.ir import Composite, Graph, Node, Op
 from nncompiler.pipeline import DEFAULT_PIPELINE
@@ -26,6 +28,15 @@ class CodegenOptions:
     float_abi: str | None = None
     threads: int = 1
     profile: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("target", "cpu", "features", "float_abi"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise Error(f"{name} must be a string, not {value!r}")
+        if not isinstance(self.threads, Integral) or self.threads < 1:
+            raise Error(f"threads must be a whole number from 1 up, not {self.threads!r}")
+        object.__setattr__(self, "threads", int(self.threads))
+        limits.THREADS.check(self.threads, "the thread pool")
 
 
 class Backend(ABC):

@@ -24,6 +24,12 @@ def located(place: object) -> Iterator[None]:
         if str(place) and not str(error).startswith(f"{place}: "):
             error.args = (f"{place}: {error}",)
         raise
+    except MemoryError as error:
+        raise out_of_memory(error, place) from None
+
+
+def out_of_memory(error: MemoryError, place: object = "") -> Error:
+    return Error(": ".join(filter(None, [str(place), "out of memory", str(error)])))
 
 
 _warned: ContextVar[list[str] | None] = ContextVar("warned", default=None)

@@ -1,8 +1,7 @@
-import warnings
-
 import numpy as np
 
 from nncompiler import Error, Graph, Pass, ops
+from nncompiler.errors import warn
 from nncompiler.ir import Node, Op
 
 LAYERS = (ops.Conv, ops.ConvTranspose, ops.Conv3D, ops.Dense, ops.MatMul)
@@ -29,7 +28,7 @@ class CheckBiasScales(Pass):
                     continue
                 if self.strict:
                     raise Error(f"{mismatch}\n  quantize the model again, or raise the tolerance")
-                warnings.warn(mismatch, stacklevel=2)
+                warn(mismatch)
         return 0
 
     def _mismatch(self, node: Node[Op]) -> str | None:

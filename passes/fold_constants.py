@@ -1,4 +1,4 @@
-from nncompiler import Error, Graph, Pass, Rewriter, apply_patterns, ops, pattern
+from nncompiler import Error, Graph, Pass, Rewriter, apply_patterns, limits, ops, pattern
 from nncompiler.ir import Node, Op, Value
 from nncompiler.ir.builder import Results
 from nncompiler.ir.op import Input
@@ -17,6 +17,8 @@ _NEEDS_CONSTANTS = (ops.Conv, ops.MatMul, ops.Requantize, ops.Dense, ops.ConvTra
 def _fold(node: Node[Op], operands: list[Value], rewriter: Rewriter) -> tuple[Value, ...] | None:
     try:
         return rewriter.fold(node.op, operands, [value.type for value in node.outputs])
+    except limits.LimitError:
+        raise
     except Error:
         return None  # It may be in a branch that never runs.
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from nncompiler import limits
 from nncompiler.backend import CodegenOptions
 from nncompiler.errors import located
 from nncompiler.ir import Array, TensorType
@@ -61,6 +62,7 @@ class Program:
         self._lifetimes: dict[Buffer, tuple[int, int]] = {}
         self._measure_lifetimes(plan.steps, 0)
         self.arena_bytes = self._place_arena()
+        limits.ARENA_BYTES.check(self.arena_bytes, "the arena")
         self.weights = self._place_weights()
         self.parallel = (
             emit_thread_pool(self.module, target, options.threads) if options.threads > 1 else None

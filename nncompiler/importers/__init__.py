@@ -3,6 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
+from nncompiler import limits
 from nncompiler.errors import Error, located, unknown_name
 from nncompiler.files import PathLike, read_bytes
 from nncompiler.importers.graph_source import GraphSource
@@ -63,7 +64,7 @@ def open_model(model: PathLike | Graph, format_: str | None, options: ImportOpti
     if isinstance(model, Graph):
         return GraphSource(model, options)
     path = Path(model)
-    with located(path):
+    with located(path), limits.budget():
         if not path.exists():
             raise Error("no such file or folder")
         format_ = format_ or detect_format(path)

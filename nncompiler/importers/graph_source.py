@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.files import read_bytes
 from nncompiler.importers.source import (
@@ -27,6 +28,7 @@ class GraphSource(Source):
     def inputs(self) -> Sequence[TensorSpec]:
         return Signature.of(self._graph).inputs
 
+    @limits.budget()
     def build(self, shapes: InputShapes) -> Graph:
         graph = self._graph.copy()
         opened = False

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from nncompiler import limits
 from nncompiler.errors import NotStaticError, located
 from nncompiler.ir.graph import Graph, Value, copy_op
 from nncompiler.ir.interpreter import evaluate_op
@@ -84,6 +85,8 @@ class Builder:
             return None
         if not _is_foldable(op) or not all(type_.is_static for type_ in types):
             return None
+        growth = sum(t.nbytes for t in types) - sum(v.type.nbytes for v in set(operands))
+        limits.spend_on_array(growth, itemsize=1)
         arrays = evaluate_op(op, [value.require_constant() for value in operands], types)
         return tuple(
             self.constant(array, quantization=type_.quantization)

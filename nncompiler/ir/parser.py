@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
+from nncompiler import limits
 from nncompiler.annotations import check_complete, check_field
 from nncompiler.errors import Error, located, unknown_name
 from nncompiler.ir.graph import Graph, Port, Value
@@ -271,4 +272,5 @@ def _array(data: Syntax, type_: TensorType) -> Array:
             array = np.array(elements.tolist(), type_.dtype)
         if array.size == type_.size:
             return array.reshape(type_.dims)
+        limits.spend_on_array(type_.nbytes, itemsize=1)
         return np.broadcast_to(array, type_.dims)

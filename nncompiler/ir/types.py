@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from nncompiler import limits
 from nncompiler.errors import Error, NotStaticError
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -99,6 +100,17 @@ class TensorType:
             if any(size is not None and size < 0 for size in shape):
                 raise Error(f"shape {format_shape(shape)} has a negative dimension")
             object.__setattr__(self, "declared_shape", shape)
+            self._check_size(shape)
+
+    def _check_size(self, shape: Shape) -> None:
+        if len(shape) > limits.MAX_RANK:
+            raise limits.LimitError(
+                f"a tensor has rank {len(shape)}, and the limit is {limits.MAX_RANK}"
+            )
+        elements = math.prod(filter(None, shape))
+        if elements > limits.MAX_ELEMENTS:
+            raise limits.LimitError(f"{self} is too large: a tensor has fewer than 2**31 elements")
+        limits.TENSOR_BYTES.check(elements * self.dtype.itemsize, self)
 
     @property
     def is_static(self) -> bool:

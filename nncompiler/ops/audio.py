@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Array, Builder, Composite, TensorType, Value
 from nncompiler.ir.types import I32
@@ -38,6 +39,7 @@ class AudioSpectrogram(Composite):
 
     def decompose(self, b: Builder, x: Value) -> Value:
         _, frames, frequencies = self.infer(x.type).dims
+        limits.spend_on_array(self.window_size, frames + 2 * frequencies)
         times = np.arange(self.window_size, dtype=I32)
         starts = np.arange(frames, dtype=I32)[:, None] * self.stride
         windows = b.add(Gather(1), transpose(x, (1, 0)), starts + times)
@@ -76,6 +78,7 @@ class Mfcc(Composite):
             raise Error("needs a positive sample rate, and a lower frequency below the upper")
         if not 0 < self.coefficients <= self.channels:
             raise Error(f"cannot take {self.coefficients} coefficients of {self.channels} channels")
+        limits.spend_on_array(self.channels, x.dims[2] + self.coefficients)
         bands = b.add(MatMul(), b.add(Sqrt(), x), self._filters(x.dims[2]).astype(x.dtype))
         angles = np.outer(np.arange(self.channels) + 0.5, np.arange(self.coefficients))
         cosines = np.sqrt(2 / self.channels) * np.cos(np.pi / self.channels * angles)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Builder, Composite, TensorType, Value
 from nncompiler.ir.types import I32, normalize_axis
@@ -125,6 +126,7 @@ class OneHot(Composite):
             raise Error(f"depth {self.depth} is negative")
         wide = indices if indices.dtype.itemsize >= 4 else cast(indices, I32)
         wide = b.add(ExpandDims(self.axis), wide)
+        limits.spend_on_array(self.depth)
         classes = np.arange(self.depth, dtype=wide.dtype)
         is_hot = b.add(Equal(), wide, classes.reshape(along(self.axis, wide.rank, self.depth)))
         return select(is_hot, reshape(on, ()), reshape(off, ()))

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Array, Builder, Composite, TensorType, Value
 from nncompiler.ir.types import I32
@@ -92,6 +93,7 @@ class Conv3D(Windowed, Composite):
         (batch, *volume, channels), (*window, group, outputs) = x.dims, weights.dims
         frames, pads = self.output_image(tuple(volume), window)[0] or 0, self.pads(volume, window)
         # The frames under one window become the channels of one image.
+        limits.spend_on_array(frames, window[0])
         starts = np.arange(frames, dtype=I32)[:, None] * self.strides[0]
         taps = np.arange(window[0], dtype=I32) * self.dilations[0]
         x = b.add(Gather(1), pad_axis(x, 1, *pads[0], self.zero_point), starts + taps)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Builder, Composite, DType, TensorType, Value
 from nncompiler.ir.types import I32, broadcast_shapes, dtype_range
@@ -43,6 +44,7 @@ class Range(Metadata):
             count = float(np.divide(distance, step))
         if not 0 <= count <= dtype_range(I32)[1]:
             raise Error(f"cannot count from {first} to {end} in steps of {step}")
+        limits.spend_on_array(math.ceil(count))
         return b.constant(first + np.arange(math.ceil(count)).astype(start.dtype) * step)
 
     def open_result(self, *types: TensorType) -> TensorType:

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Array, Builder, Composite, TensorType, Value
 from nncompiler.ir.types import F32, I32
@@ -42,6 +43,7 @@ class Resize(Composite):
         old, new = extent(x, axis), self.size[axis - 1]
         ends = int(self.align_corners and new > 1)
         scale = np.float32(old - ends) / np.float32(new - ends)
+        limits.spend_on_array(new)
         centres = np.arange(new, dtype=F32) + (0.5 if self.half_pixel_centers else 0)
         return np.asarray(centres * scale)
 

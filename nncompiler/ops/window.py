@@ -1,5 +1,6 @@
 """Sliding windows over NHWC images: their geometry, and pooling."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any, Literal, TypeAlias
@@ -7,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Array, DType, Op, TensorType
 from nncompiler.ir.types import I32, Shape, format_shape
@@ -64,6 +66,8 @@ class Windowed(Op, abstract=True):
         if not (rows and columns):
             return np.empty((len(x), rows or 0, columns or 0, x.shape[3], *window), x.dtype)
         pads = ((0, 0), *self.pads(x.shape[1:3], window), (0, 0))
+        size = math.prod(size + sum(pair) for size, pair in zip(x.shape, pads, strict=True))
+        limits.TENSOR_BYTES.check(size * x.itemsize, "the padded image")
         padded = np.pad(x, pads, constant_values=x.dtype.type(fill)) if np.any(pads) else x
         view = sliding_window_view(padded, self.spans(window), axis=(1, 2))
         steps = (1, *self.strides, 1, *self.dilations)

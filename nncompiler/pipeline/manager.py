@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from nncompiler import limits
 from nncompiler.errors import Error, located, unknown_name
 from nncompiler.ir import Graph
 from nncompiler.ir.verifier import verify_graph
@@ -107,7 +108,8 @@ class Pipeline:
 
 def _run_pass(step: Pass, graph: Graph, reproducer: Reproducer) -> int | None:
     try:
-        rewrites = step.run(graph)
+        with limits.budget():
+            rewrites = step.run(graph)
     except MemoryError:
         raise
     except Exception as error:

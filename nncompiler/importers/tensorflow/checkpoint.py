@@ -1,6 +1,5 @@
 """Reads a checkpoint: a sorted table in LevelDB's layout, which points into data files."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -41,7 +40,7 @@ class Checkpoint:
         with located(f"{path}: variable {name!r}"):
             if not 0 <= entry.offset <= end <= len(data):
                 raise Error(f"ends at byte {end}, but the file has only {len(data)}")
-            shape = static_shape(entry.shape, dtype.itemsize, sys.maxsize)
+            shape = static_shape(entry.shape)
             return array_from_bytes(memoryview(data)[entry.offset : end], dtype, shape)
 
     def _shard(self, entry: Any) -> Path:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.control_flow import CONTROL_FLOW
 from nncompiler.importers.tensorflow.outcomes import Dead, Failure, Outcome, Results, first_failure
@@ -14,8 +15,6 @@ from nncompiler.importers.tensorflow.table import RULES, apply_rule
 from nncompiler.importers.tensorflow.topology import Operation, Region, Tensor
 from nncompiler.ir import Builder, TensorType, Value
 from nncompiler.ops.foreign import Custom, plain_attributes
-
-MAX_CALL_DEPTH = 64
 
 _REFUSALS = {
     "Placeholder": "is needed, but is not among the inputs\n  add it with --input",
@@ -48,14 +47,15 @@ class Converter:
         if len(arguments) != len(region.arguments):
             raise Error(f"passes {len(arguments)} values to a function of {len(region.arguments)}")
         scope = Scope(self, b, dict(zip(region.arguments, arguments, strict=True)), region.prefix)
-        for operation in region.schedule():
+        operations = region.schedule()
+        limits.OPS.spend(len(operations), "the model with its functions inlined")
+        for operation in operations:
             scope.convert(operation)
         return scope
 
     def call(self, b: Builder, region: Region, arguments: Sequence[Outcome]) -> list[Outcome]:
         """Add a function's operations to `b`, and return its results."""
-        if self.depth >= MAX_CALL_DEPTH:
-            raise Error(f"functions are recursive, or nest more than {MAX_CALL_DEPTH} deep")
+        limits.check_nesting(self.depth + 1)
         scope = replace(self, depth=self.depth + 1).run(b, region, arguments)
         effect = scope.failed_effect(region.effects)
         return [effect or scope.read(tensor) for tensor in region.results]

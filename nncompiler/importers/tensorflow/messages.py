@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error, located
 from nncompiler.importers.tensorflow.records import FunctionDef, GraphDef, NodeDef, data_type
 from nncompiler.ir import Array, DType
 from nncompiler.ir.types import F16, U16, Shape, format_shape
-
-MAX_RANK = 32
-MAX_TENSOR_BYTES = 2**31
-"""Protobuf's own limit, so only a constant that repeats its last value can claim more."""
 
 _FIRST_WITH_SCALAR_PLACEHOLDERS = 22
 """Before this GraphDef version, a placeholder's empty shape meant an unknown one."""
@@ -76,9 +73,9 @@ def shape_of(shape: Any) -> Shape | None:
     return None if shape.unknown_rank else tuple(d.size if d.size >= 0 else None for d in shape.dim)
 
 
-def static_shape(shape: Any, itemsize: int, limit: int = MAX_TENSOR_BYTES) -> tuple[int, ...]:
+def static_shape(shape: Any) -> tuple[int, ...]:
     sizes = tuple(dim.size for dim in shape.dim)
-    too_big = len(sizes) > MAX_RANK or math.prod(size or 1 for size in sizes) * itemsize > limit
+    too_big = len(sizes) > limits.MAX_RANK or math.prod(filter(None, sizes)) > limits.MAX_ELEMENTS
     if too_big or min(sizes, default=0) < 0:
         raise Error(f"a tensor cannot have shape {format_shape(sizes)}")
     return sizes
@@ -97,13 +94,14 @@ def _tensor(tensor: Any) -> Array | str:
     dtype = data_type(tensor.dtype)
     if isinstance(dtype, str):
         return np.array(tensor.string_val, object) if dtype == "string" else dtype
-    shape = static_shape(tensor.tensor_shape, dtype.itemsize)
+    shape = static_shape(tensor.tensor_shape)
     if content := tensor.tensor_content:
         return array_from_bytes(content, dtype, shape)
     listed = np.array(getattr(tensor, _VALUE_FIELDS.get(dtype.name, "int_val")))
     values = listed.astype(U16).view(F16) if dtype == F16 else listed.astype(dtype)
     # Like TensorFlow, ignore surplus values and repeat the last of too few; none means zeros.
     size = math.prod(shape)
+    limits.spend_on_array(size - len(values), itemsize=dtype.itemsize)
     array = np.full(size, values[-1] if len(values) else 0, dtype)
     array[: len(values)] = values[:size]
     return array.reshape(shape)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error, unknown_name
 from nncompiler.files import read_bytes
 from nncompiler.importers.source import ImportOptions, Source
 from nncompiler.importers.tensorflow.checkpoint import Checkpoint
-from nncompiler.importers.tensorflow.converter import MAX_CALL_DEPTH
 from nncompiler.importers.tensorflow.messages import graph_record
 from nncompiler.importers.tensorflow.program import Program
 from nncompiler.importers.tensorflow.records import GraphDef, NodeDef, SignatureDef
@@ -110,11 +110,12 @@ def _restored(
         return outer.get(source := region.origin(tensor), source)
 
     for operation in region.schedule():
+        limits.OPS.spend(1, "restoring the variables")
         if operation.kind in ("Assign", "AssignVariableOp") and len(operation.inputs) == 2:
             variable, value = operation.inputs
             if (key := _key_of(region, region.origin(value))) is not None:
                 yield origin(variable).node, key
-        for name in program.callees(operation) if depth < MAX_CALL_DEPTH else ():
+        for name in program.callees(operation) if depth < limits.MAX_NESTING else ():
             callee = program.functions[name]
             bound = dict(zip(callee.arguments, map(origin, operation.inputs), strict=False))
             yield from _restored(program, callee, bound, depth + 1)

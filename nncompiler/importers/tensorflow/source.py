@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.files import read_bytes
 from nncompiler.importers.source import Description, ImportOptions, InputShapes, Source
@@ -152,6 +153,7 @@ class TensorFlowSource(Source):
         rest = self._boundary.default_inputs(list(self._outputs.values()))
         return fed | {str(tensor): tensor for tensor in rest if tensor not in fed.values()}
 
+    @limits.budget()
     def _convert(
         self, converter: Converter, types: Mapping[str, TensorType], shapes: InputShapes
     ) -> tuple[Graph, dict[str, Outcome]]:

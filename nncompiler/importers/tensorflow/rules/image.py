@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nncompiler import ops
+from nncompiler import limits, ops
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.table import converts
 from nncompiler.ir import Array, Builder, Value
@@ -71,6 +71,7 @@ def resize_bicubic(
 ) -> Value:
     def taps(old: int, new: int, ratio: np.float32) -> tuple[Array, Array]:
         shift, a = (0.5, -0.5) if half_pixel_centers else (0.0, -0.75)
+        limits.spend_on_array(new, 4)
         centers = ((np.arange(new, dtype=F32) + shift) * ratio - shift)[:, None]
         fraction = np.rint(centers % 1 * _CUBIC_TABLE_SIZE) / _CUBIC_TABLE_SIZE
         sources, d = np.floor(centers) + np.arange(-1, 3), np.abs(np.arange(-1, 3) - fraction)
@@ -88,6 +89,7 @@ def resize_bicubic(
 @converts("ResizeArea", moves_data=True, result=F32)
 def resize_area(b: Builder, x: Value, size: Value, *, align_corners: bool = False) -> Value:
     def taps(old: int, new: int, ratio: np.float32) -> tuple[Array, Array]:
+        limits.spend_on_array(new, int(ratio) + 2)
         edges = (np.arange(new + 1, dtype=F32) * ratio)[:, None]
         sources = np.floor(edges[:-1]) + np.arange(np.ceil(ratio) + 1)
         covered = np.minimum(sources + 1, edges[1:]) - np.maximum(sources, edges[:-1])
@@ -113,6 +115,7 @@ def crop_and_resize(
 
     def positions(axis: int, start: Value, end: Value, last: int) -> Value:
         steps = crop[axis - 1]
+        limits.spend_on_array(steps)
         if steps > 1:
             at = start * last + (end - start) * last / (steps - 1) * np.arange(steps, dtype=F32)
         else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nncompiler import ops
+from nncompiler import limits, ops
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.rules.data_format import channels_last, restore_format
 from nncompiler.importers.tensorflow.table import converts, converts_to
@@ -158,6 +158,7 @@ def matrix_band_part(b: Builder, x: Value, lower: Value, upper: Value) -> Value:
 
 @converts("MatrixDiag")
 def matrix_diag(b: Builder, diagonal: Value) -> Value:
+    limits.spend_on_array(extent(diagonal, -1) ** 2, itemsize=1)
     mask = b.constant(np.eye(extent(diagonal, -1), dtype=bool))
     return select(mask, b.add(ops.ExpandDims(-1), diagonal), b.constant(0, diagonal.dtype))
 
@@ -173,6 +174,7 @@ def matrix_diag_v2(
     given = [size.require_constant("its size").item() for size in (rows, columns)]
     least = [length - min(offset, 0), length + max(offset, 0)]
     height, width = [max(least)] * 2 if max(given) < 0 else map(max, given, least)
+    limits.spend_on_array(height, width)
     row, column = np.indices((height, width), I32)
     spread = b.add(ops.Gather(-1), diagonal, np.minimum(row, column).clip(max=length - 1))
     return select(b.constant(column - row == offset), spread, padding)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nncompiler import ops
+from nncompiler import limits, ops
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.table import converts, require_dtype
 from nncompiler.ir import Array, Builder, DType, Value
@@ -82,7 +82,9 @@ def range_(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
 
 @converts("LinSpace")
 def lin_space(b: Builder, start: Value, stop: Value, num: Value) -> Value:
-    fractions = np.linspace(0, 1, num.require_constant("its count").item(), dtype=start.dtype)
+    count = num.require_constant("its count").item()
+    limits.spend_on_array(count)
+    fractions = np.linspace(0, 1, count, dtype=start.dtype)
     return reshape(start, ()) * b.constant(1 - fractions) + reshape(stop, ()) * b.constant(
         fractions
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncompiler import ops
+from nncompiler import limits, ops
 from nncompiler.errors import Error, unknown_name
 from nncompiler.importers.tfjs.layers.cells import CELLS, Cell, Step
 from nncompiler.importers.tfjs.layers.table import Dialect, Layer, converts
@@ -114,6 +114,7 @@ def _run_cell(
         and not any(leaves(layer.keywords.get("mask")))
     ):
         mask = None  # It hands a mask on by itself only to a layer called with one tensor.
+    limits.spend_on_array(cell.units)
     zeros = layer.builder.constant(np.zeros(cell.units, F32))
     batch, _, *middle, _ = cell.projected.shape
     state_type = TensorType(F32, (batch, *middle, cell.units))
@@ -121,6 +122,7 @@ def _run_cell(
     if layer.option("stateful") and not initial:
         for _ in range(count):
             name = f"{layer.scope.hints[-1]}/state{len(graph.state)}"
+            limits.spend_on_array(*state_type.dims)
             variables.append(graph.add_state(np.zeros(state_type.dims, F32), name))
     states = [*(initial or variables), *[zeros] * count][:count]
 

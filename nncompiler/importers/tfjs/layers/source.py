@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error, unknown_name
 from nncompiler.importers.source import (
     Description,
@@ -86,6 +87,7 @@ class LayersSource(Source):
     def inputs(self) -> Sequence[TensorSpec]:
         return [_spec(name, self._input_types[tensor]) for name, tensor in self._inputs.items()]
 
+    @limits.budget()
     def build(self, shapes: InputShapes) -> Graph:
         self._refuse_unsupported()
         graph = Graph()

@@ -1,0 +1,180 @@
+"""Ways to damage a file. Those that know its structure get past the parser."""
+
+import copy
+import json
+import re
+import struct
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from nncompiler.importers.tensorflow.schema import parse_binary
+
+INTEGERS = (
+    0,
+    0,
+    1,
+    1,
+    -1,
+    -1,
+    2,
+    3,
+    4,
+    5,
+    -2,
+    7,
+    33,
+    127,
+    255,
+    -129,
+    1000,
+    65536,
+    2**31 - 1,
+    -(2**31),
+)
+WIDE = (2**32, 2**63 - 1, -(2**63), 10**30)
+FLOATS = (0.0, -1.0, 0.5, 1e-40, 1e-12, 1e12, 3e38, float("inf"), float("nan"))
+_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d+)?(?:e-?\d+)?|%?[A-Za-z_][A-Za-z_]*|\S')
+
+
+def mutate(rng, name, data, donor):
+    """`donor` is another file of the same format, from which words are borrowed."""
+    suffix = name.rpartition(".")[2]
+    informed = _INFORMED.get(suffix)
+    if informed and rng.random() < (0.5 if suffix in ("tflite", "pb") else 0.85):
+        return informed(rng, name, data, donor)
+    for _ in range(rng.choice([1, 1, 1, 2, 4])):
+        data = _bytes(rng, data)
+    return data
+
+
+def _bytes(rng, data):
+    at, size = rng.randrange(len(data) + 1), rng.choice([1, 2, 4, 16, 64])
+    before, after, word = data[:at], data[at:], at & ~3
+    choices = (
+        before,
+        before + after[size:],
+        before + after[:size] + after,
+        before + rng.randbytes(size) + after[size:],
+        *[before + bytes(b ^ 1 << rng.randrange(8) for b in after[:1]) + after[1:]] * 2,
+        *[before + bytes([rng.choice(INTEGERS) & 255]) + after[1:]] * 2,
+        *[data[:word] + struct.pack("<i", rng.choice(INTEGERS)) + data[word + 4 :]] * 2,
+    )
+    return rng.choice(choices)
+
+
+def _tokens(rng, name, data, donor):
+    def kind(word):
+        return word[:1] if word[:1] in b'"%' else word[-1:].isdigit()
+
+    tokens = list(_TOKEN.finditer(data))
+    numbers = [token for token in tokens if kind(token[0]) is True]
+    token = rng.choice(rng.choice([numbers or tokens, tokens]))
+    if rng.random() < 0.1:
+        new = rng.choice([b"", token[0] * 2, rng.choice(tokens)[0]])
+    elif token in numbers:
+        new = str(rng.choice(INTEGERS * 2 + WIDE + FLOATS)).encode()
+    else:
+        words = _TOKEN.findall(rng.choice([data, donor]))
+        alike = [w for w in words if kind(w) == kind(token[0]) and len(w) > 1]
+        new = rng.choice(alike or [b"x"])
+    return data[: token.start()] + new + data[token.end() :]
+
+
+def _places(root):
+    """Every (container, key) under lists, dicts and plain objects. Long arrays count little."""
+    pending, found = [root], []
+    while pending:
+        node = pending.pop()
+        node = getattr(node, "__dict__", node)
+        if isinstance(node, dict | list | np.ndarray):
+            keys = node if isinstance(node, dict) else range(len(node))
+            keys = [key for key in keys if node[key] is not None]
+            keys = keys[:6] if keys and np.isscalar(node[keys[0]]) and keys[0] == 0 else keys
+            found += [(node, key) for key in keys]
+            pending += [node[key] for key in keys]
+    return found
+
+
+def _json(rng, name, data, donor):
+    document = json.loads(data)
+    places = _places(document)
+    node, key = rng.choice(places)
+    old, roll = node[key], rng.random()
+    if roll < 0.15:
+        del node[key]
+    elif roll < 0.35:
+        node[key] = rng.choice([None, True, "", "x", [], {}, [old], [old, old], -1, 2.5, [[]]])
+    elif type(old) in (int, float):
+        node[key] = rng.choice(INTEGERS + WIDE + FLOATS)
+    else:
+        others = [n[k] for n, k in places + _places(json.loads(donor)) if k == key]
+        node[key] = copy.deepcopy(rng.choice(others))
+    return json.dumps(document).encode()
+
+
+def _flatbuffer(rng, name, data, donor):
+    model = schema.ModelT.InitFromPackedBuf(bytearray(data))
+    places = _places(model)
+    for node, key in rng.sample(places, rng.choice([1, 1, 2])):
+        old = node[key]
+        if isinstance(old, list | np.ndarray):
+            node[key] = rng.choice([old[:-1], old[::-1], [*old, *old[:1]], None])
+        elif isinstance(old, float | np.floating):
+            node[key] = rng.choice(FLOATS)
+        elif isinstance(old, int | np.integer):
+            new = rng.choice([rng.choice(INTEGERS), int(old) + 1, rng.randrange(160)])
+            node[key] = np.int64(new).astype(old.dtype) if isinstance(old, np.integer) else new
+        else:
+            node[key] = None
+    builder = flatbuffers.Builder()
+    try:
+        builder.Finish(model.Pack(builder), b"TFL3")
+    except (TypeError, AttributeError, OverflowError):  # The schema cannot hold the new value.
+        return _bytes(rng, data)
+    return bytes(builder.Output())
+
+
+def _protobuf(rng, name, data, donor):
+    def fields(message):
+        for field, value in message.ListFields():
+            is_repeated = hasattr(value, "append")
+            yield message, field.name, value, is_repeated
+            for item in (value if is_repeated else [value]) if field.message_type else ():
+                yield from fields(item)
+
+    kind = "SavedModel" if name == "saved_model.pb" else "GraphDef"
+    root = parse_binary(kind, data)
+    own = list(fields(root))
+    message, field, old, is_repeated = rng.choice(own)
+    item = old[0] if is_repeated else old
+    if type(item) is int:
+        new = rng.choice(INTEGERS)
+    elif type(item) is bytes and rng.random() < 0.7:
+        word = rng.randrange(len(item) + 1) & ~3
+        new = (item[:word] + struct.pack("<i", rng.choice(INTEGERS)) + item[word + 4 :])[
+            : len(item)
+        ]
+    elif type(item) in (str, bytes):
+        others = rng.choice([own, own + list(fields(parse_binary(kind, donor)))])
+        new = rng.choice([rng.choice(v) if r else v for _, f, v, r in others if f == field])
+    else:
+        new = rng.choice(FLOATS) if type(item) is float else None
+    try:
+        if is_repeated and (new is None or rng.random() < 0.3):
+            del old[rng.randrange(len(old))]
+        elif is_repeated:
+            old[rng.randrange(len(old))] = new
+        elif new is None:
+            message.ClearField(field)
+        else:
+            setattr(message, field, new)
+    except (ValueError, TypeError):  # The schema cannot hold the new value.
+        return _bytes(rng, data)
+    return root.SerializeToString()
+
+
+_INFORMED = {"tflite": _flatbuffer, "pb": _protobuf, "json": _json} | dict.fromkeys(
+    ("pbtxt", "nnir", "info", "conf"), _tokens
+)
