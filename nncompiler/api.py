@@ -1,19 +1,22 @@
 """The functions at the top of the package."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from numbers import Integral
 from pathlib import Path
 
 from nncompiler.backend import CodegenOptions, find_backend
 from nncompiler.compiler import Compiler
-from nncompiler.errors import located
-from nncompiler.files import PathLike
+from nncompiler.errors import Error, located
+from nncompiler.files import PathLike, as_path
 from nncompiler.importers import open_model
-from nncompiler.importers.source import ImportOptions, InputShapes, accepting, choose_shapes
+from nncompiler.importers.closed import ClosedSource
+from nncompiler.importers.source import ImportOptions, InputShapes, Source, accepting, choose_shapes
 from nncompiler.ir import Graph
 from nncompiler.pipeline import Pipeline
 from nncompiler.runtime.model import Model
-from nncompiler.runtime.native import load_executable
+from nncompiler.runtime.native import NativeExecutable, load_executable
 
 
 def import_model(
@@ -63,7 +66,15 @@ def compile(
         compiler = replace(compiler, source=accepting(compiler.source, input_shapes or ()))
         shapes = choose_shapes(compiler.source, input_shapes)
     executable = None if compiler.open_inputs(shapes) else compiler.compile(shapes)
+    is_final = isinstance(executable, NativeExecutable) and not compiler.open_inputs({})
+    if is_final and not isinstance(model, Graph):
+        reopen = partial(_reopen, Path(model).absolute(), format, options, list(input_shapes or ()))
+        compiler = replace(compiler, source=ClosedSource(compiler.source, reopen))
     return Model(executable, compiler, shapes)
+
+
+def _reopen(path: Path, format_: str | None, options: ImportOptions, fed: list[str]) -> Source:
+    return accepting(open_model(path, format_, options), fed)
 
 
 def load(path: PathLike) -> Model:
@@ -80,9 +91,19 @@ def import_options(
     custom_ops: PathLike | None,
 ) -> ImportOptions:
     def names(given: Sequence[str] | None) -> tuple[str, ...] | None:
-        return None if given is None else (given,) if isinstance(given, str) else tuple(given)
+        if given is None:
+            return None
+        listed = (
+            tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+        )
+        if not all(isinstance(name, str) for name in listed):
+            raise Error(f"inputs and outputs are lists of tensor names, not {given!r}")
+        return listed
 
-    paths = [None if path is None else Path(path) for path in (info, custom_ops)]
+    if sample_rate is not None and not (isinstance(sample_rate, Integral) and sample_rate > 0):
+        raise Error(f"sample_rate must be a whole number from 1 up, not {sample_rate!r}")
+
+    paths = [None if path is None else as_path(path) for path in (info, custom_ops)]
     return ImportOptions(names(inputs), names(outputs), signature, sample_rate, *paths)
 
 
@@ -97,7 +118,7 @@ def make_compiler(
 ) -> Compiler:
     backend = find_backend(backend_name)
     passes = backend.default_pipeline if passes is None else passes
-    pipeline = Pipeline.parse(passes) if isinstance(passes, str) else passes
+    pipeline = passes if isinstance(passes, Pipeline) else Pipeline([passes])
     label = "" if isinstance(model, Graph) else str(model)
     source = open_model(model, format_, options)
     settings = repr((type(source), options)) if cache else None

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -12,10 +13,14 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from nncompiler.errors import Error
+from nncompiler.files import PARTIAL_SUFFIX
 from nncompiler.runtime.artifact import Artifact
 
 MAX_BYTES = 2 << 30
 """Past this, the entries that were used longest ago go."""
+ABANDONED_SECONDS = 3600
+"""A partial file this old was left by a process that was killed."""
+_SUFFIX = ".nncache"
 
 
 def cache_folder() -> Path:
@@ -37,7 +42,7 @@ def entry_for(settings: str, contents: Iterable[bytes]) -> Path:
     digest = hashlib.sha256(f"{_compiler_fingerprint()} {settings!r}".encode())
     for content in contents:
         digest.update(hashlib.sha256(content).digest())
-    return cache_folder() / f"{digest.hexdigest()}.nncache"
+    return cache_folder() / f"{digest.hexdigest()}{_SUFFIX}"
 
 
 def fetch(entry: Path) -> Artifact | None:
@@ -55,10 +60,25 @@ def store(entry: Path, artifact: Artifact) -> None:
     """Does nothing if the folder is unwritable or full. Writers never see each other's parts."""
     with suppress(OSError, Error):
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        artifact.save(entry)
-        entries = [(file.stat(), file) for file in entry.parent.glob(f"*{entry.suffix}")]
-        total = 0
-        for status, file in sorted(entries, key=lambda pair: -pair[0].st_mtime):
-            total += status.st_size
-            if total > MAX_BYTES:
-                file.unlink(missing_ok=True)
+        try:
+            if artifact.weights.nbytes < MAX_BYTES:  # Or it would push all others out, then go.
+                artifact.save(entry)
+        finally:
+            _trim(entry.parent)
+
+
+def _trim(folder: Path) -> None:
+    total = 0
+    for status, file in sorted(_files(folder, _SUFFIX), key=lambda pair: -pair[0].st_mtime):
+        total += status.st_size
+        if total > MAX_BYTES:
+            file.unlink(missing_ok=True)
+    for status, file in _files(folder, PARTIAL_SUFFIX):
+        if time.time() - status.st_mtime > ABANDONED_SECONDS:
+            file.unlink(missing_ok=True)
+
+
+def _files(folder: Path, suffix: str) -> Iterator[tuple[os.stat_result, Path]]:
+    for file in folder.glob(f"*{suffix}"):
+        with suppress(FileNotFoundError):  # Another process is trimming too.
+            yield file.stat(), file

@@ -55,7 +55,7 @@ def warnings_given() -> Iterator[list[str]]:
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> Error:
     """An error for a mistyped name, with the nearest one or else the choices."""
     choices = sorted(known)
-    if nearest := get_close_matches(name, choices, n=1):
+    if nearest := get_close_matches(str(name), choices, n=1):
         return Error(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
     listed = ", ".join(map(repr, choices[:20])) + (", ..." if len(choices) > 20 else "")
     return Error(f"unknown {kind} {name!r}" + (f"; choose from {listed}" if choices else ""))

@@ -1,6 +1,7 @@
 """Reading and writing files, with errors that a user can act on."""
 
 import os
+import reprlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +11,18 @@ from typing import BinaryIO
 from nncompiler.errors import Error
 
 PathLike = str | os.PathLike[str]
+PARTIAL_SUFFIX = ".nnc-partial"
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise Error(f"expected the path of a file, not {reprlib.repr(path)}")
+    return Path(path)
 
 
 def read_bytes(path: PathLike) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return as_path(path).read_bytes()
     except OSError as error:
         raise Error(f"{path}: cannot read: {error.strerror}") from None
 
@@ -22,7 +30,7 @@ def read_bytes(path: PathLike) -> bytes:
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """A file that appears at `path` whole, or not at all."""
-    destination = Path(path)
+    destination = as_path(path)
     try:
         if destination.exists() and not destination.is_file():
             # Renaming over a pipe or a device would replace it.
@@ -30,7 +38,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
                 yield file
             return
         destination = destination.resolve()
-        partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
+        partial = destination.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
         try:
             with partial.open("xb") as file:
                 yield file

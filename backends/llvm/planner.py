@@ -52,8 +52,9 @@ def plan_graph(graph: Graph, target: Target) -> Plan:
             planner.fill([started], True)
         planner.steps.append(Branch(started, [], initialise))
     results = planner.run(graph, [*arguments[: visible[0]], *variables], arguments[visible[0] :])
+    commit = len(planner.steps)
     planner.assign(variables, results[visible[1] :])
-    return Plan(planner.steps, started.buffer if variables else None)
+    return Plan(planner.steps, started.buffer if variables else None, commit)
 
 
 def _persistent(name: str, type_: TensorType) -> View:

@@ -14,7 +14,7 @@ from nncompiler.backend import CodegenOptions
 from nncompiler.errors import located
 from nncompiler.ir import Array, TensorType
 from nncompiler.ir.types import BOOL, I64, U8
-from nncompiler.runtime.abi import CALL_SYMBOL, MAIN_SYMBOL, Slot
+from nncompiler.runtime.abi import CALL_SYMBOL, MAIN_SYMBOL, POLL_STEP, Slot
 from nncompiler.runtime.artifact import BufferInfo, StepInfo
 from nncompiler.runtime.callbacks import PythonStep
 
@@ -30,6 +30,8 @@ from .views import Buffer, View
 
 PARALLEL_WORK = 400_000
 """Below about ten microseconds, handing a kernel to other threads costs more than it saves."""
+POLL_WORK, STEP_WORK = 1 << 30, 100
+"""Some tens of milliseconds, and the least that a call takes, in the same unit."""
 CALLS_PER_BLOCK = 32
 """How often to check for failure. That ends a basic block, and LLVM is slow on long ones."""
 
@@ -209,11 +211,17 @@ class _MainEmitter:
             program.module, program.target, MAIN_SYMBOL, [POINTER], llvm_type(index)
         )
         self.slots = self.k.memory(self.k.function.args[0], index)
+        self.unpolled = self.k.memory(self.k.code.alloca(llvm_type(index)), index)
+        self.unpolled.pointer.type = POINTER  # llvmlite gives it a typed pointer.
+        self.unpolled.store(0, self.k.scalar(0))
 
     def emit(self, steps: Sequence[Step]) -> Any:
         self.slots.store(Slot.STATUS, self.k.scalar(0))
         self._record_time(None)
-        self._emit_steps(steps)
+        self._emit_steps(steps[: self.program.plan.commit])
+        if updates := steps[self.program.plan.commit :]:
+            with self.k.when(self.slots.load(Slot.STATUS).equals(0)):
+                self._emit_steps(updates)
         self.k.code.ret(self.slots.load(Slot.STATUS).value)
         return self.k.function
 
@@ -234,6 +242,7 @@ class _MainEmitter:
                     self._emit_steps(step.otherwise)
             elif isinstance(step, Loop):
                 with k.repeat([]) as again:
+                    self._poll(step)
                     self._emit_steps(step.test)
                     again.append(
                         self._holds(step.condition) & self.slots.load(Slot.STATUS).equals(0)
@@ -243,6 +252,17 @@ class _MainEmitter:
             else:
                 self._emit_call(step, self.calls[step])
 
+    def _poll(self, loop: Loop) -> None:
+        """Let the caller interrupt. Nested loops share one count of the work done since."""
+        k, slots = self.k, self.slots
+        work = sum(STEP_WORK + getattr(step, "work", 0) for step in launches([loop])) + STEP_WORK
+        done = self.unpolled.load() + min(work, POLL_WORK)
+        self.unpolled.store(0, done)
+        with k.when(done >= POLL_WORK):
+            self.unpolled.store(0, k.scalar(0))
+            with k.when(slots.load(Slot.CALLBACK).compare("!=", 0)):
+                k.call_pointer(slots.load_pointer(Slot.CALLBACK), k.scalar(POLL_STEP).value)
+
     def _emit_call(self, step: Launch | Callback, call: _Call) -> None:
         k, slots = self.k, self.slots
         offsets = k.memory(slots.load_pointer(Slot.WEIGHTS), slots.dtype).address(
@@ -250,9 +270,7 @@ class _MainEmitter:
         )
         zero, units = k.scalar(0).value, k.scalar(call.units).value
         if isinstance(step, Callback):
-            k.call_pointer(
-                slots.load_pointer(Slot.CALLBACK), slots.pointer, k.scalar(call.number).value
-            )
+            k.call_pointer(slots.load_pointer(Slot.CALLBACK), k.scalar(call.number).value)
         elif self.program.parallel and call.units > 1 and step.work >= PARALLEL_WORK:
             k.code.call(self.program.parallel, [call.function, slots.pointer, offsets, units])
         else:

@@ -56,6 +56,8 @@ class Plan:
     steps: list[Step]
     started: Buffer | None
     """A flag that is zero until the state variables have their initial values."""
+    commit: int
+    """The steps from this one on update the state, unless an earlier step has failed."""
 
 
 def launches(steps: Sequence[Step]) -> Iterator[Launch | Callback]:

@@ -1,11 +1,12 @@
 """Tells a model's format from its path, and opens it."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 
 from nncompiler import limits
 from nncompiler.errors import Error, located, unknown_name
-from nncompiler.files import PathLike, read_bytes
+from nncompiler.files import PathLike, as_path, read_bytes
 from nncompiler.importers.graph_source import GraphSource
 from nncompiler.importers.source import ImportOptions, Source
 from nncompiler.ir import Graph
@@ -63,9 +64,9 @@ def open_model(model: PathLike | Graph, format_: str | None, options: ImportOpti
     load_entry_points("nncompiler.plugins")
     if isinstance(model, Graph):
         return GraphSource(model, options)
-    path = Path(model)
+    path = as_path(model)
     with located(path), limits.budget():
-        if not path.exists():
+        if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name.
             raise Error("no such file or folder")
         format_ = format_ or detect_format(path)
         if format_ not in FORMATS:

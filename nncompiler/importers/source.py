@@ -14,6 +14,7 @@ from nncompiler.ir.types import format_shape
 from nncompiler.runtime.executable import TensorSpec
 
 InputShapes = Mapping[str, Sequence[int]]
+_NOT_SHAPES = 'input_shapes is a dict by input name, such as {"image": (1, 224, 224, 3)}'
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Source(ABC):
         """The input's own name, if `name` is another spelling of it, such as `x:0` for `x`."""
         return name
 
+    def input_spellings(self) -> Iterable[str]:
+        """The other spellings that `input_name` knows."""
+        return ()
+
     def feeding(self, names: Collection[str]) -> Source:
         """The model with these inputs and whichever others it needs, if its inputs can vary."""
         return self
@@ -86,7 +91,7 @@ class Source(ABC):
     def describe(self) -> Description: ...
 
     def contents(self) -> Iterable[bytes] | None:
-        """Every byte that was read, for the cache's key; None turns the cache off."""
+        """Every byte that was read or its hash, for the cache's key; None turns the cache off."""
         return None
 
 
@@ -99,6 +104,8 @@ def fits(shape: Sequence[int], spec: TensorSpec) -> bool:
 
 def accepting(source: Source, names: Collection[str]) -> Source:
     """A TensorFlow graph is cut at any tensor that is given a shape or a value."""
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise Error(_NOT_SHAPES)
     if not names:
         return source
     try:
@@ -110,12 +117,16 @@ def accepting(source: Source, names: Collection[str]) -> Source:
 
 def choose_shapes(source: Source, given: InputShapes | None) -> dict[str, tuple[int, ...]]:
     """The given input shapes, checked, over the file's own."""
+    if not isinstance(given or {}, Mapping):
+        raise Error(_NOT_SHAPES)
     specs = {spec.name: spec for spec in source.inputs()}
     given = {source.input_name(name): shape for name, shape in (given or {}).items()}
     for name, shape in given.items():
         if name not in specs:
             raise unknown_name("input", name, specs)
-        if not all(hasattr(size, "__index__") and size >= 0 for size in shape):
+        if not isinstance(shape, Collection) or not all(
+            hasattr(size, "__index__") and size >= 0 for size in shape
+        ):
             raise Error(f"the shape of input {name!r} must be whole numbers, not {shape}")
         if not fits(shape, specs[name]):
             wanted = format_shape(specs[name].shape)

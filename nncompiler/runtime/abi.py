@@ -14,6 +14,8 @@ POOL_STOP_SYMBOL = "nnc_pool_stop"
 ALIGNMENT = 64
 POOL_WORDS_PER_LINE = 16
 POOL_HEADER_LINES = 5
+POLL_STEP = 2**31 - 1
+"""A long loop calls back with this now and then, so that Python can act on Ctrl-C."""
 
 
 class Slot(IntEnum):

@@ -11,13 +11,12 @@ import os
 import struct
 import zlib
 from dataclasses import asdict, dataclass, fields
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from nncompiler.errors import Error, located
-from nncompiler.files import PathLike, atomic_write
+from nncompiler.files import PathLike, as_path, atomic_write
 from nncompiler.ir.types import Array, Quantization
 from nncompiler.runtime.abi import aligned_bytes
 from nncompiler.runtime.executable import Signature, TensorSpec
@@ -77,9 +76,10 @@ class Artifact:
 
     @classmethod
     def load(cls, path: PathLike) -> Artifact:
+        path = as_path(path)
         with located(path):
             try:
-                with Path(path).open("rb") as file:
+                with path.open("rb") as file:
                     description, code, weights = _read_sections(file)
             except OSError as error:
                 raise Error(f"cannot read: {error.strerror}") from None

@@ -3,19 +3,18 @@
 import os
 import platform
 import sys
-import threading
 from functools import cache
 
 from llvmlite import binding
 
-LLVM_LOCK = threading.RLock()
-"""Held for a whole compilation or link: llvmlite's own lock covers only single calls."""
+LLVM_LOCK = binding.ffi.lib._lock
+"""llvmlite takes this for each call. We hold it for a whole compilation or link, and to fork."""
 
 if sys.platform != "win32":
     os.register_at_fork(
-        before=LLVM_LOCK.acquire,
-        after_in_parent=LLVM_LOCK.release,
-        after_in_child=LLVM_LOCK.release,
+        before=LLVM_LOCK.__enter__,
+        after_in_parent=LLVM_LOCK.__exit__,
+        after_in_child=LLVM_LOCK.__exit__,
     )
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,12 +16,10 @@ from nncompiler.importers.source import InputShapes, fits
 from nncompiler.ir.types import Array, format_shape
 from nncompiler.runtime.executable import Executable, Signature, TensorSpec
 from nncompiler.runtime.native import NativeExecutable
+from nncompiler.runtime.variants import Variants
 
 if TYPE_CHECKING:
     from nncompiler.compiler import Compiler
-
-MAX_VARIANTS = 8
-"""How many other sets of input shapes a model keeps compiled."""
 
 
 class Model:
@@ -34,19 +32,18 @@ class Model:
         shapes: InputShapes | None = None,
     ) -> None:
         self._executable, self._compiler, self._shapes = executable, compiler, shapes or {}
-        self._variants: dict[tuple[tuple[int, ...], ...], Executable] = {}
-        self._feeding: dict[frozenset[str], Model] = {}
-        self._variants_lock = threading.Lock()
+        self._variants: Variants[Executable] = Variants()
+        self._feeding: Variants[Model | None] = Variants()
         self._accepted = tuple(compiler.source.inputs()) if compiler else self.inputs
         self._expected = [(spec.shape, spec.dtype) for spec in self.inputs] if executable else None
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return self._signature().inputs
+        return self._signature.inputs
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return self._signature().outputs
+        return self._signature.outputs
 
     def __call__(self, *inputs: npt.ArrayLike) -> Any:
         """Run on inputs given by position. Returns one array, or a tuple of several."""
@@ -66,7 +63,9 @@ class Model:
             inputs = {source.input_name(str(name)): array for name, array in spelled.items()}
             if len(inputs) != len(spelled):
                 raise Error("an input is given twice, under different names")
-            if inputs.keys() != set(names) and (other := self._fed_by(frozenset(inputs))):
+            if inputs.keys() != set(names) and (
+                other := self._feeding.get(frozenset(inputs), self._fed_by)
+            ):
                 return other.run(inputs)
         for name in inputs.keys() - names:
             raise unknown_name("input", str(name), names)
@@ -78,9 +77,9 @@ class Model:
 
     def reset(self) -> None:
         """Put a stateful model back as it was before its first call."""
-        for executable in (self._executable, *self._variants.values()):
-            if executable:
-                executable.reset()
+        for part in (self._executable, *self._variants.values(), *self._feeding.values()):
+            if part:
+                part.reset()
 
     def save(self, path: PathLike) -> None:
         """Write a `.nnc` file for the input shapes that the model was compiled with."""
@@ -95,17 +94,16 @@ class Model:
     def _fed_by(self, names: frozenset[str]) -> Model | None:
         """This model with other inputs, such as a placeholder that has a default."""
         compiler = self._require_compiler()
-        if names not in self._feeding:
-            source = compiler.source.feeding(sorted(names))
-            if {spec.name for spec in source.inputs()} != names:
-                return None
-            self._feeding[names] = Model(None, replace(compiler, source=source))
-        return self._feeding[names]
+        source = compiler.source.feeding(sorted(names))
+        if {spec.name for spec in source.inputs()} != names:
+            return None
+        return Model(None, replace(compiler, source=source))
 
     def _require_compiler(self) -> Compiler:
         assert self._compiler
         return self._compiler
 
+    @cached_property
     def _signature(self) -> Signature:
         if self._executable:
             return self._executable.signature
@@ -142,13 +140,11 @@ class Model:
         key = tuple(array.shape for array in arrays)
         if self._executable and key == tuple(spec.shape for spec in self.inputs):
             return self._executable
-        with self._variants_lock:
-            shapes = {spec.name: shape for spec, shape in zip(self._accepted, key, strict=True)}
-            variant = self._variants.pop(key, None) or self._require_compiler().compile(shapes)
-            self._variants[key] = variant
-            if len(self._variants) > MAX_VARIANTS:
-                del self._variants[next(iter(self._variants))]
-        return variant
+        return self._variants.get(key, self._compile_variant)
+
+    def _compile_variant(self, shapes: Sequence[tuple[int, ...]]) -> Executable:
+        names = [spec.name for spec in self._accepted]
+        return self._require_compiler().compile(dict(zip(names, shapes, strict=True)))
 
 
 def _unpickle(
@@ -174,4 +170,4 @@ def _as_input(given: npt.ArrayLike, spec: TensorSpec) -> Array:
     if not fits(array.shape, spec):
         wanted, got = format_shape(spec.shape), format_shape(array.shape)
         raise Error(f"input {spec.name!r} must have shape {wanted}, not {got}")
-    return np.require(array, requirements=["C", "A"])
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])

@@ -7,13 +7,13 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nncompiler.errors import Error, located
+from nncompiler.errors import Error, located, out_of_memory
 from nncompiler.files import PathLike
 from nncompiler.ir.types import Array
 from nncompiler.runtime import abi
@@ -21,9 +21,11 @@ from nncompiler.runtime.abi import Slot, aligned_bytes
 from nncompiler.runtime.artifact import Artifact
 from nncompiler.runtime.callbacks import PythonStep
 from nncompiler.runtime.executable import Executable
-from nncompiler.runtime.library import Library, check_runs_here
 
-_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t), ctypes.c_size_t)
+if TYPE_CHECKING:
+    from nncompiler.runtime.library import Library
+
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_size_t)
 
 
 class _Context:
@@ -34,7 +36,8 @@ class _Context:
     ) -> None:
         signature = artifact.signature
         self.library, self.threads = library, artifact.threads
-        self.arena = aligned_bytes(artifact.arena_bytes)
+        with located("the arena"):
+            self.arena = aligned_bytes(artifact.arena_bytes)
         self.slots = (
             ctypes.c_size_t * (Slot.TENSORS + len(signature.inputs) + len(signature.outputs))
         )()
@@ -44,9 +47,8 @@ class _Context:
         self.slots[Slot.TUPLE_ITEMS] = tuple.__basicsize__
         self.slots[Slot.ARRAY_DATA] = object.__basicsize__
         self.raised: list[BaseException] = []
-        if python_steps:
-            self._callback = _CALLBACK(_python_caller(python_steps, self.raised))
-            self.slots[Slot.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self._callback = _CALLBACK(_python_caller(self.slots, python_steps, self.raised))
+        self.slots[Slot.CALLBACK] = ctypes.c_void_p.from_buffer(self._callback).value or 0
         self.start_pool()
 
     def start_pool(self) -> None:
@@ -64,17 +66,29 @@ def _stop_pool(library: Library, pool: Array, owner: int) -> None:
 
 
 def _python_caller(
-    steps: Mapping[int, PythonStep], raised: list[BaseException]
-) -> Callable[[Any, int], None]:
-    def call(slots: Any, step: int) -> None:
-        try:
-            if not slots[Slot.STATUS]:
-                steps[step].run(slots)
-        except BaseException as error:  # It cannot pass through native frames.
-            raised.append(error)
-            slots[Slot.STATUS] = 1
+    slots: Any, steps: Mapping[int, PythonStep], raised: list[BaseException]
+) -> Callable[[int], None]:
+    """An exception cannot pass through native frames, so it is kept in `raised`.
 
-    return call
+    A function would meet a pending Ctrl-C on entry, before its `try`. A generator resumes inside.
+    """
+
+    def serve() -> Generator[None, int, None]:
+        while True:
+            try:
+                while True:
+                    step = yield
+                    if step != abi.POLL_STEP and not slots[Slot.STATUS]:
+                        steps[step].run(slots)
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                raised.append(error)
+                slots[Slot.STATUS] = 1
+
+    server = serve()
+    next(server)
+    return server.send
 
 
 class NativeExecutable(Executable):
@@ -100,6 +114,8 @@ class NativeExecutable(Executable):
         _EXECUTABLES.add(self)
 
     def link(self) -> Library:
+        from nncompiler.runtime.library import Library
+
         with self._lock:
             self._library = self._library or Library(self.artifact)
             return self._library
@@ -117,7 +133,10 @@ class NativeExecutable(Executable):
         return results
 
     def _call(self, context: _Context, inputs: Sequence[Array]) -> list[Array]:
-        results = list(map(np.empty, self._output_shapes, self._output_dtypes))
+        try:
+            results = list(map(np.empty, self._output_shapes, self._output_dtypes))
+        except MemoryError as error:
+            raise out_of_memory(error, "the outputs") from None
         if status := context.library.call(context.address, (*inputs, *results)):
             raise self._failure(context, status)
         return results
@@ -167,6 +186,8 @@ class NativeExecutable(Executable):
 
     @property
     def runs_here(self) -> bool:
+        from nncompiler.runtime.library import check_runs_here
+
         try:
             check_runs_here(self.artifact)
         except Error:

@@ -29,6 +29,7 @@ def add_c_entry(program: Program, name: str, tensors: int) -> int:
     slots = k.memory(k.code.alloca(llvm_type(index), Slot.TENSORS + tensors), index)
     slots.pointer.type = POINTER  # llvmlite gives it a typed pointer.
     pointers: dict[int, Any] = {Slot.WEIGHTS: _embed_weights(program), Slot.ARENA: arena}
+    slots.store(Slot.CALLBACK, k.scalar(0))
     arena_bytes = max(program.arena_bytes, target.alignment)
     if threads > 1:
         words = (abi.POOL_HEADER_LINES + threads) * abi.POOL_WORDS_PER_LINE

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
 from nncompiler import limits
@@ -43,7 +44,9 @@ class TensorFlowSource(Source):
     ) -> None:
         self._format, self._properties, self._tables = format, properties or {}, tables or {}
         info, custom_ops = (read_bytes(p) if p else b"" for p in (options.info, options.custom_ops))
-        self._contents = None if contents is None else [*contents, info, custom_ops]
+        # Hashes, because the bytes would be a second copy of the weights.
+        self._contents = contents and [sha256(c).digest() for c in (*contents, info, custom_ops)]
+        self._keys = tuple(signature.inputs if signature else ())
         self._info = TestInfo.parse(info, options.info) if options.info else TestInfo({}, {})
         custom = parse_custom_ops(custom_ops, options.custom_ops) if options.custom_ops else {}
         self._program = Program(graph)
@@ -76,6 +79,10 @@ class TensorFlowSource(Source):
         except Error:
             return name
         return next((own for own, fed in self._inputs.items() if fed == tensor), name)
+
+    def input_spellings(self) -> Iterable[str]:
+        tensors = self._inputs.values()
+        return [*self._keys, *map(str, tensors), *(f"{t.node}:{t.position}" for t in tensors)]
 
     def feeding(self, names: Collection[str]) -> Source:
         if self._inputs_were_chosen:

@@ -36,7 +36,9 @@ def test_the_description_leaves_out_the_saver(folder):
 
 
 def test_the_cache_key_covers_the_weights(folder):
-    assert BIAS.tobytes() in b"".join(open_model(folder, None, ImportOptions()).contents())
+    before = open_model(folder, None, ImportOptions()).contents()
+    (folder / "variables" / "variables.data-00001-of-00002").write_bytes(b"pad" + bytes(16))
+    assert open_model(folder, None, ImportOptions()).contents() != before
 
 
 @pytest.mark.parametrize(
