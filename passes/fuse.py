@@ -73,6 +73,9 @@ class _Grouping:
                 or node.output.shape != anchor.output.shape
             ):
                 break
+            # A table lookup needs many registers, and is quicker in a loop of its own.
+            if isinstance(node.op, ops.Lookup):
+                break
             group.append(node)
             waiting.remove(node)
             if not waiting:
