@@ -55,7 +55,9 @@ class Kernel(ABC):
         `complete` adds whatever of the anchor's own work is left.
         """
         lanes, done = totals[0].lanes, 0
-        most = 2 * self.target.width // lanes if lanes > 1 and lanes.bit_count() == 1 else 1
+        # Requantizing needs more registers than float epilogues do.
+        width = self.target.width * (2 if totals[0].is_float else 1)
+        most = width // lanes if lanes > 1 and lanes.bit_count() == 1 else 1
         while done < len(totals):
             count = 1 << (min(most, len(totals) - done).bit_length() - 1)
             first, *others = indices[done : done + count]
