@@ -24,7 +24,7 @@ def build_program(graph: Graph, target: Target, options: CodegenOptions) -> Prog
     bits = 8 * target.index_dtype.itemsize
     too_large = Error(f"the model needs more memory than a {bits}-bit target can address")
     try:
-        program = Program(plan_graph(graph, target), target, options)
+        program = Program(plan_graph(graph, target, options.threads), target, options)
     except OverflowError:
         if bits == 64:
             raise

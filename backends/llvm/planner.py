@@ -15,6 +15,7 @@ from nncompiler.ir import Graph, Node, Op, TensorType, Value
 from nncompiler.ir.types import BOOL
 from nncompiler.runtime.abi import Slot
 
+from .batching import count_rounds, in_rounds
 from .custom import CUSTOM_KERNELS
 from .expression import Expression
 from .kernel_builder import KernelBuilder
@@ -24,7 +25,7 @@ from .kernels.pointwise import emit_copy, emit_fill
 from .kernels.sequential import emit_argsort, emit_scan, emit_scatter
 from .placement import Bordered, Placement, parts_of
 from .region import Region
-from .steps import Branch, Callback, Launch, Loop, Plan, Step
+from .steps import Branch, Callback, Launch, Loop, Plan, Step, launches
 from .target import Target
 from .views import Buffer, Demand, View
 
@@ -34,7 +35,18 @@ _ARRAY_KERNELS: dict[type[Op], Callable[..., None]] = {
 }
 
 
-def plan_graph(graph: Graph, target: Target) -> Plan:
+def plan_graph(graph: Graph, target: Target, threads: int = 1) -> Plan:
+    # Several threads do better with whole layers to share.
+    if threads == 1 and (rounds := count_rounds(graph, target)) > 1:
+        plan = _plan_whole(in_rounds(graph, rounds), target)
+        for step in launches(plan.steps):
+            if isinstance(step, Launch):
+                step.macs *= rounds
+        return plan
+    return _plan_whole(graph, target)
+
+
+def _plan_whole(graph: Graph, target: Target) -> Plan:
     planner = Planner(target)
     visible = len(graph.inputs) - len(graph.state), len(graph.outputs) - len(graph.state)
     arguments = [
