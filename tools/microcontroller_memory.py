@@ -28,7 +28,7 @@ Interpreter.from_file(sys.argv[1]).print_allocations()
 """
 
 NOTES = """\
-Bytes, for `--target=cortex-m --cpu=cortex-m4`, from `python tools/microcontroller_memory.py CORPUS`.
+Bytes, for `--target=cortex-m`, from `python tools/microcontroller_memory.py CORPUS`.
 The object file holds the weights and all the code; its size is an upper bound on the flash that it
 takes. TFLite Micro needs its interpreter and kernels in flash as well as the `.tflite` file.
 
@@ -61,7 +61,7 @@ def measure(model: Path) -> Memory:
 
 def table(corpus: Path) -> str:
     lines = [
-        "| Model | Arena | With input and output | TFLite Micro's arena | Object file | `.tflite` |",
+        "| Model | Arena | With its tensors | TFLite Micro's arena | Object file | `.tflite` |",
         "|---|--:|--:|--:|--:|--:|",
     ]
     for name in MODELS:

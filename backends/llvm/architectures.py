@@ -115,6 +115,9 @@ def _choose_cpu(
     name: str, architecture: Architecture, triple: Triple | None, given: str | None
 ) -> str:
     if given and given not in architecture.cpus:
+        for other, each in ARCHITECTURES.items():
+            if given in each.cpus and given != "generic":
+                raise Error(f"unknown {name} CPU {given!r}; it goes with --target={other}")
         raise unknown_name(f"{name} CPU", given, architecture.cpus)
     cpus = list(architecture.cpus)
     if triple and architecture.variants:

@@ -10,7 +10,7 @@ _TRIPLE = re.compile(
     r"(-(?P<vendor>unknown|pc|apple|w64|none|poky|alpine|redhat|suse))??"
     r"-(?P<system>linux|freebsd|darwin|macosx|macos|ios|windows|wasi|none|unknown|(?=elf$))"
     r"(?P<version>\d[\d.]*)?"
-    r"(-?(?P<environment>(gnu|musl|android)?(eabi(hf)?)?|msvc|elf))?"
+    r"(-?(?P<environment>(gnu|musl|android\d*)?(eabi(hf)?)?|msvc|elf))?"
 )
 
 

@@ -105,7 +105,8 @@ def test_names_stay_text_and_every_type_is_declared(compiler, tmp_path):
             const int shape[] = NET_INPUT0_SHAPE;
             bool a[2] = {true, false}; uint16_t b[2] = {2, 0};
             int64_t c[2] = {3, 0}; double d[2] = {4, 0};
-            printf("%s|%s|%s|%s", NET_INPUT0_NAME, NET_INPUT1_NAME, NET_INPUT2_NAME, NET_OUTPUT3_NAME);
+            printf("%s|%s|", NET_INPUT0_NAME, NET_INPUT1_NAME);
+            printf("%s|%s", NET_OUTPUT2_NAME, NET_OUTPUT3_NAME);
             return net_run(arena, a, b, c, d, a + 1, b + 1, c + 1, d + 1)
                 || a[1] + b[1] + c[1] + d[1] + shape[0] != 11;
         }""")

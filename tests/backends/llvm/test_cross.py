@@ -49,6 +49,7 @@ KERNEL_FAMILIES = [
         "batch_matmul_int8",
         "conv_strided_uint8",
         "cumsum_f32",
+        "dense_int16",
         "depthwise_multiplier_int16",
         "gather_scatter_nd_f32",
         "hard_swish_int8",

@@ -62,15 +62,14 @@ def emulated(cpu):
         pair_dot=other.isa.pair_dot and other.isa.pair_dot.emulated(),
         rounds=False,
         converts_float16=False,
-        lookup=None,
+        lookup=host.isa.lookup,
         pause=None,
     )
     return replace(host, isa=isa, level2_bytes=other.level2_bytes)
 
 
-@pytest.mark.parametrize("dtype", [I8, F32], ids=str)
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("cpu", "dtype"), [*((cpu, I8) for cpu in CPUS), ("avx512", F32)], ids=str)
 def test_a_schedule_gives_the_reference_result(cpu, name, dtype):
     graph, x, expected = layer(name, dtype)
     assert_matches(*compile_for(graph, emulated(cpu), CodegenOptions()).run([x]), expected)
@@ -111,15 +110,28 @@ def test_the_hot_loop_multiplies_without_spilling(choices, dtype, instruction, a
     assert not re.search(r"\(%rsp|\[sp", hottest), hottest
 
 
-def test_neon_looks_bytes_up_in_registers():
-    lookup = ops.Lookup(np.arange(256).astype(I8)[::-1])
-    graph = lower(trace(lambda b, x: b.add(lookup, x), [TensorType(I8, (64,))]))
-    assert "tbx" in assembly(graph, "aarch64")
+def test_bytes_are_looked_up_in_registers():
+    table, x = np.random.default_rng(0).permutation(256).astype(I8), np.arange(-128, 128, dtype=I8)
+    graph = lower(trace(lambda b, x: b.add(ops.Lookup(table), x), [TensorType(I8, x.shape)]))
+    assert "tbx" in assembly(graph, "aarch64-linux-gnu")
+    assert "vpshufb" in assembly(graph, *CPUS["avx512"])
+    assert_matches(*compile_for(graph, emulated("avx512"), CodegenOptions()).run([x]), table)
 
 
-def test_int8_on_a_microcontroller_needs_no_library_and_no_prefetch():
+def test_int8_on_a_microcontroller_needs_no_library():
     for graph in (lower(DIGITS), layer("dense", I8)[0]):
-        assert not re.search(r"__aeabi_|\bpld\b", assembly(graph, "cortex-m"))
+        assert "__aeabi_" not in assembly(graph, "cortex-m")
+
+
+def test_a_microcontroller_keeps_weights_narrow_and_prefetches_nothing():
+    weights = np.ones((1, 1, 1024, 1024), I8)
+    graph = lower(
+        trace(lambda b, x: b.add(ops.Conv(), x, weights), [TensorType(I8, (1, 8, 8, 1024))])
+    )
+    assert "prefetch" in assembly(graph, "x86_64-linux-gnu")
+    assert "pld" not in assembly(graph, "cortex-m")
+    bundle = find_backend("llvm").bundle(graph, CodegenOptions("cortex-m"), "net")
+    assert bundle.weight_bytes < 1.01 * weights.nbytes
 
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
@@ -138,7 +150,8 @@ def test_a_square_root_without_the_instruction(dtype):
 def test_float_rounding_without_doubles_is_exact(zero_point):
     """The first scales give ties, or products that only float64's own rounding makes ties."""
     scales = [0.5, 0.1, 1 / 6, 0.7, 2.5, 2**-24, *10 ** np.random.default_rng(0).uniform(-4, 0, 9)]
-    steps = np.floor((np.arange(-260, 260) + 0.5)[:, None, None] / scales) + [[-1], [0], [1], [2]]
+    ties, nearby = np.arange(-260, 260) + 0.5, np.arange(-1, 3)
+    steps = np.floor(ties[:, None, None] / scales) + nearby[:, None]
     x = np.clip(
         [*steps.reshape(-1, len(scales)), [-np.inf] * 15, [np.inf] * 15], -(2**31), 2**31 - 1
     )

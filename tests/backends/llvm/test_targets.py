@@ -30,7 +30,8 @@ def target(*choices, **options):
         (["riscv64-apple-darwin"], "riscv64 on 'darwin'"),
         (["armv7-linux-gnu"], "not an ABI"),
         (["aarch64-linux-gnueabihf"], "not an ABI"),
-        (["aarch64", "haswell"], "unknown aarch64 CPU"),
+        (["aarch64", "haswell"], "it goes with --target=x86_64"),
+        (["aarch64", "cortex-a67"], "unknown aarch64 CPU"),
         (["cortex-m", "native"], "this machine's CPU"),
         (["thumbv6m-none-eabi", "cortex-m4"], "does not belong"),
         (["aarch64", None, "+avx2"], "unknown aarch64 feature"),
@@ -109,7 +110,10 @@ def test_code_for_another_machine_is_never_run():
 
 
 def test_a_32_bit_target_refuses_what_it_cannot_address():
-    graph = trace(lambda b, x: x + 1, [TensorType(F32, (1 << 16, 1 << 16))])
+    graph = trace(
+        lambda b, x: b.add(ops.Reduce("sum", (0,)), x + 1) + (x + 1),
+        [TensorType(F32, (1 << 15, 1 << 15))],
+    )
     with pytest.raises(Error, match="32-bit target"):
         nncompiler.compile(graph, target="armv7")
 
