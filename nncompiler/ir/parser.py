@@ -57,11 +57,20 @@ def parse_graph(text: str) -> Graph:
             f"up to version {FORMAT_VERSION}\n  upgrade nncompiler"
         )
     try:
-        return _graph(_parser().parse(text).children[1])
+        tree = _parser().parse(text).children[1]
+        limits.check_nesting(_nesting(tree))
+        with limits.budget():
+            return _graph(tree)
     except (UnexpectedCharacters, UnexpectedToken) as error:
         raise _syntax_error(error) from None
     except RecursionError:
         raise Error("lists or graphs are nested too deeply") from None
+
+
+def _nesting(tree: Syntax) -> int:
+    """How many graphs lie within one another below this point."""
+    nested = (child for child in tree.children if isinstance(child, Tree))
+    return max([_nesting(child) + (child.data == "graph") for child in nested], default=0)
 
 
 @cache

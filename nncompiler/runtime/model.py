@@ -170,4 +170,5 @@ def _as_input(given: npt.ArrayLike, spec: TensorSpec) -> Array:
     if not fits(array.shape, spec):
         wanted, got = format_shape(spec.shape), format_shape(array.shape)
         raise Error(f"input {spec.name!r} must have shape {wanted}, not {got}")
-    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    native = None if array.dtype.isnative else array.dtype.newbyteorder()
+    return np.require(array, native, ["C", "A"])

@@ -52,8 +52,9 @@ def write_case(seeds, format_, number, folder):
     """The same seeds, format and number give the same files."""
     rng = random.Random(f"{format_} {number}")
     seed, donor = rng.choice(seeds[format_]), rng.choice(seeds[format_])
-    data = seed.files[seed.victim]
-    damaged = mutate(rng, seed.victim, data, donor.files.get(seed.victim, data))
+    damaged = data = seed.files[seed.victim]
+    while damaged == data:
+        damaged = mutate(rng, seed.victim, data, donor.files.get(seed.victim, data))
     shutil.rmtree(folder, ignore_errors=True)
     write_files(folder, seed.files | {seed.victim: damaged})
     return folder / seed.model, {key: folder / name for key, name in seed.options.items()}
