@@ -1,0 +1,116 @@
+"""A test mode for native code, in which a stray access crashes or changes the result.
+
+Inputs, outputs, weights and arena each lie between inaccessible pages, and inputs and weights
+are read-only. Each part of the arena is poisoned just before its first step and just after its
+last. Every call runs twice, once flush against the pages before and once against those after,
+with two different poisons, and the results must have the same bits.
+"""
+
+import ctypes
+import mmap
+from collections import defaultdict
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+from nncompiler.backends import llvm
+from nncompiler.backends.llvm import program
+from nncompiler.backends.llvm.builder import POINTER
+from nncompiler.ir.types import I32
+from nncompiler.runtime.abi import Slot
+from nncompiler.runtime.native import NativeExecutable
+
+POISONS = (0xFF, 0x6B)
+"""As floats, NaN and a huge number."""
+POISON_SLOT = -1
+"""The word before the slots holds the poison, so that both runs share their code."""
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+@contextmanager
+def guarded():
+    """Models compiled inside, with `cache=False`, run under guard. Yields a list of them."""
+    compiled = []
+
+    def make_executable(*arguments):
+        compiled.append(_GuardedExecutable(*arguments))
+        return compiled[-1]
+
+    with (
+        mock.patch.object(program, "_MainEmitter", _PoisoningEmitter),
+        mock.patch.object(llvm, "NativeExecutable", make_executable),
+    ):
+        yield compiled
+
+
+def fenced(array, at_end, writable=True):
+    """A copy that touches an inaccessible page at its start or at its end."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    start = page + (size - array.nbytes) * at_end
+    copy = np.ndarray(array.shape, array.dtype, memory, start)
+    copy[...] = array
+    access = mmap.PROT_READ | mmap.PROT_WRITE * writable
+    for offset, length, allowed in ((0, size + 2 * page, 0), (page, size, access)):
+        assert _mprotect(memory.ctypes.data + offset, length, allowed) == 0
+    return copy
+
+
+def same_bits(a, b):
+    """Which NaN an instruction hands on depends on the order of its operands."""
+    return a.tobytes() == b.tobytes() or np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
+
+
+class _PoisoningEmitter(program._MainEmitter):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.born, self.dying = defaultdict(list), defaultdict(list)
+        for buffer, (first, last) in self.program.lifetimes.items():
+            if not buffer.persistent:
+                self.born[first].append(buffer)
+                self.dying[last].append(buffer)
+
+    def emit(self, steps):
+        self._poison(buffer for buffers in self.born.values() for buffer in buffers)
+        return super().emit(steps)
+
+    def _emit_call(self, step, call):
+        self._poison(self.born[call.number])
+        super()._emit_call(step, call)
+        self._poison(self.dying[call.number])
+
+    def _poison(self, buffers):
+        for buffer in buffers:
+            start, poison = self._memory(buffer).address(), self.slots.load(POISON_SLOT).to(I32)
+            self.k.call("memset", start, poison, self.k.scalar(buffer.size), result=POINTER)
+
+
+class _GuardedExecutable(NativeExecutable):
+    def _call(self, context, inputs):
+        (first, _), (second, arena) = (
+            self._run_fenced(context, inputs, at_end) for at_end in (False, True)
+        )
+        context.arena[:] = arena
+        for position, pair in enumerate(zip(first, second, strict=True)):
+            assert same_bits(*pair), f"output {position} depends on memory that should be dead"
+        return second
+
+    def _run_fenced(self, context, inputs, at_end):
+        poison = POISONS[at_end]
+        weights, *inputs = (fenced(x, at_end, False) for x in (self.artifact.weights, *inputs))
+        arena = fenced(context.arena, at_end)
+        results = [
+            fenced(np.empty(spec.shape, spec.dtype), at_end) for spec in self.signature.outputs
+        ]
+        for result in results:
+            ctypes.memset(result.ctypes.data, poison, result.nbytes)
+        context.slots[Slot.WEIGHTS] = weights.ctypes.data
+        context.slots[Slot.ARENA] = arena.ctypes.data
+        words = np.array([poison, *context.slots], np.uintp)
+        if status := context.library.call(words[1:].ctypes.data, (*inputs, *results)):
+            raise self._failure(context, status)
+        return [result.copy() for result in results], arena
