@@ -38,7 +38,7 @@ def cast(x: Vec, dtype: DType) -> Vec:
     if x.dtype == F16:
         return cast(functions.from_float16(x), dtype)
     if dtype == F16:
-        return functions.to_float16_bits(x.to(F32)).bitcast(F16)
+        return functions.to_float16_bits(x).bitcast(F16)
     return functions.to_integer(x, dtype) if x.is_float and dtype.kind in "iu" else x.to(dtype)
 
 
@@ -56,7 +56,7 @@ def _divide(a: Vec, b: Vec) -> Vec:
 
 def _remainder(k: KernelBuilder, op: Op, a: Vec, b: Vec) -> Vec:
     if a.is_float:
-        return functions.remainder(a, b, k.target.isa.rounds)
+        return functions.remainder(k, a, b)
     return _integer_division("rem", a, b)
 
 

@@ -1,13 +1,15 @@
 """Inline vector versions of the C library's functions. docs/architecture.md states their errors."""
 
 import math
+import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
 from nncompiler.ir.types import F32, F64, I32, I64, U16, U32, DType, dtype_range
 
+from .builder import FunctionBuilder
 from .vector import Vec
 
 _LN2_HIGH = 0.693359375
@@ -23,8 +25,14 @@ def _integer_type(x: Vec) -> DType:
 @cache
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """Near-minimax coefficients, highest first, by interpolation at the Chebyshev points."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef[::-1]]
+    fit, exact = np.polynomial.Polynomial([0]), np.vectorize(function)
+    # The second round fits what the first lost to rounding, which float64 would show.
+    for _ in range(2):
+        rest = np.polynomial.Chebyshev.interpolate(
+            lambda x, so_far: exact(x) - so_far(x), degree, (low, high), (fit,)
+        )
+        fit += rest.convert(kind=np.polynomial.Polynomial)
+    return [float(c) for c in fit.coef[::-1]]
 
 
 def _approximate(
@@ -85,15 +93,21 @@ def to_integer(x: Vec, dtype: DType) -> Vec:
     return too_large.select(highest, too_large.select(0, number.at_least(lowest)).to(dtype))
 
 
-def remainder(x: Vec, y: Vec, native: bool) -> Vec:
-    """Exact for float32 while the quotient is below 2**112, and for float64 only roughly."""
-    rest, divisor = abs(x).to(F64), abs(y).to(F64)
-    # Long division in 28-bit digits, whose products with a float32 are exact in float64.
-    for digit in (3, 2, 1, 0):
-        step = divisor * 2.0 ** (28 * digit)
-        reduced = rest - floor(rest / step, native) * step
-        rest = (rest < step).select(rest, (reduced < 0).select(reduced + step, reduced))
-    return copy_sign(rest.to(x.dtype), x)
+def remainder(k: FunctionBuilder, x: Vec, y: Vec) -> Vec:
+    """Exact: long division takes off the largest `y * 2**n` that fits, until none does."""
+    info, integer = np.finfo(x.dtype), _integer_type(x)
+    digits, divisor = int(info.nmant), abs(y)
+    # Exponents are compared by their bits, so a subnormal divisor is scaled up first.
+    subnormal = divisor < float(info.tiny)
+    normal = subnormal.select(divisor * 2.0**digits, divisor).bitcast(integer)
+    rest = [((divisor > 0) & (abs(x) < math.inf)).select(abs(x), math.nan)]
+    with k.repeat(rest) as again:
+        scale = (subnormal & (rest[0] < 1)).select(x.like(2.0**digits), 1)
+        doublings = ((rest[0] * scale).bitcast(integer) - normal) >> digits
+        step = (normal + (doublings << digits)).bitcast(x.dtype) / scale
+        rest[0] = (rest[0] >= divisor).select(rest[0] - step, rest[0])
+        again.append(reduce(operator.or_, map((rest[0] >= divisor).lane, range(x.lanes))))
+    return copy_sign(rest[0], x)
 
 
 def _exp_ratio(r: float) -> float:
@@ -155,8 +169,8 @@ def _log_erfc(offset: float) -> float:
 
 def erf(x: Vec) -> Vec:
     near_zero = x * _approximate(_erf_ratio, x * x, 0, 1, 6)
-    saturated = 4.0 if x.dtype == F32 else 6.0
-    exponent = _approximate(_log_erfc, abs(x).at_most(saturated) - 2, -1, saturated - 2, 8)
+    saturated, degree = (4.0, 8) if x.dtype == F32 else (6.0, 11)
+    exponent = _approximate(_log_erfc, abs(x).at_most(saturated) - 2, -1, saturated - 2, degree)
     fraction, biased = _exp_parts(exponent, 4)
     far = (-fraction).multiply_add(_power_of_two(biased, x.dtype), 1)
     return (abs(x) < 1).select(near_zero, copy_sign(far, x))
@@ -228,7 +242,15 @@ def from_float16(x: Vec) -> Vec:
     return (magnitude | ((bits & 0x8000) << 16)).bitcast(F32)
 
 
+def _round_to_odd(x: Vec) -> Vec:
+    """float64 to float32, such that rounding again to fewer digits is like rounding once."""
+    nearest = x.to(F32)
+    toward_zero = nearest.bitcast(U32) - (abs(nearest.to(F64)) > abs(x)).to(U32)
+    return (toward_zero | nearest.to(F64).compare("!=", x).to(U32)).bitcast(F32)
+
+
 def to_float16_bits(x: Vec) -> Vec:
+    x = _round_to_odd(x) if x.dtype == F64 else x.to(F32)
     bits = abs(x).bitcast(U32)
     normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
     # Adding 0.5 rounds at the spacing of float16's subnormal numbers.
