@@ -1,6 +1,6 @@
 """Chooses tile sizes: pure functions from shapes and the target to small records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ..target import Target
@@ -93,6 +93,39 @@ def blocks_per_section(blocks: int, block_bytes: int, row_tiles: int, target: Ta
     most = max(target.level2_bytes // 4 // max(block_bytes, 1), 1)
     sections = -(-blocks // most)
     return -(-blocks // sections)
+
+
+def choose_batching(
+    product: Product, positions: int, target: Target, threads: int
+) -> tuple[int, int, Tiling]:
+    """For Winograd, which has one `product` per position, with a row per tile of the image.
+
+    Returns the tiles per batch, the blocks of channels per section, and the register tile.
+    """
+
+    def tiling(rows: int) -> Tiling:
+        return choose_tiling(replace(product, rows=rows), target.lanes, target.isa.registers)
+
+    def cycles(batch: int) -> float:
+        whole, rest = divmod(product.rows, batch)
+        return whole * tiling(batch).cycles + (tiling(rest).cycles if rest else 0)
+
+    weight_bytes = positions * product.steps * product.columns * 4
+    if weight_bytes > 2 * target.level2_bytes:
+        most = 64  # Every batch reads all the weights from far away.
+    else:
+        # With small weights, a batch's planes can stay in the first-level cache.
+        room = target.level2_bytes // (16 if weight_bytes < target.level2_bytes // 8 else 2)
+        most = max(room // (positions * (product.steps + product.columns) * 4), 8)
+    most = min(most, product.rows)
+    batch = min(range(most // 2 + 1, most + 1), key=cycles)
+    block = tiling(batch).vectors * target.lanes
+    blocks = -(-product.columns // block)
+    limit = target.level2_bytes // 2 // (positions * batch * block * 4)
+    if threads > 1 and product.rows < 2 * threads * batch:
+        limit = min(limit, blocks // threads)
+    per_section = max(count for count in range(1, max(limit, 1) + 1) if blocks % count == 0)
+    return batch, per_section, tiling(batch)
 
 
 def window_tile(columns: int, registers_per_pixel: int, target: Target) -> int:
