@@ -7,6 +7,8 @@ from nncompiler.ir.types import F32
 class FloatInputs(Pass):
     """Take float32 for each quantized input, and quantize it inside the model."""
 
+    changes_results = True
+
     def run(self, graph: Graph) -> int:
         rewrites = 0
         for at, value in enumerate(graph.inputs[: len(graph.inputs) - len(graph.state)]):

@@ -6,6 +6,8 @@ from nncompiler.ir.graph import Port
 class FloatOutputs(Pass):
     """Give float32 for each quantized output, by dequantizing it inside the model."""
 
+    changes_results = True
+
     def run(self, graph: Graph) -> int:
         outputs, rewrites = list(graph.outputs), 0
         for at, value in enumerate(outputs[: len(outputs) - len(graph.state)]):

@@ -8,6 +8,8 @@ from nncompiler.ir.graph import Port
 class FloatSoftmax(Pass):
     """Compute each quantized softmax in float32; one that is a model's output stays float32."""
 
+    changes_results = True
+
     def run(self, graph: Graph) -> int:
         real_of: dict[Value, Value] = {}
 

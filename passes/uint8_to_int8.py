@@ -17,6 +17,8 @@ def _signed(value: Value) -> Quantization | None:
 class Uint8ToInt8(Pass, name="uint8-to-int8"):
     """Take and give int8, 128 lower, for each quantized uint8 input and output."""
 
+    changes_results = True
+
     def run(self, graph: Graph) -> int:
         builder, rewrites = Builder(graph), 0
         for at, value in enumerate(graph.inputs[: len(graph.inputs) - len(graph.state)]):

@@ -13,6 +13,7 @@ import typer
 from nncompiler.cli.console import note
 from nncompiler.cli.options import expand_option_groups
 from nncompiler.errors import Error
+from nncompiler.plugins import reporting_plugin_bugs
 
 COMMANDS = ("compile", "run", "bench", "opt", "inspect", "verify", "targets")
 
@@ -51,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            status = _dispatch(arguments)
+            with reporting_plugin_bugs():
+                status = _dispatch(arguments)
             sys.stdout.flush()
         except Error as error:
             note(f"error: {error}")

@@ -22,7 +22,6 @@ from nncompiler.ir.printer import print_graph
 from nncompiler.ir.verifier import verify_graph
 from nncompiler.pipeline import Hook, PassRun, known_passes
 from nncompiler.pipeline.syntax import format_option
-from nncompiler.plugins import reporting_plugin_bugs
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,6 @@ class OptionalModel(ModelOptions):
     ] = None  # type: ignore[assignment]
 
 
-@reporting_plugin_bugs()
 def opt(
     model: OptionalModel,
     output: Annotated[

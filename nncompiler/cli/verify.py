@@ -12,7 +12,6 @@ from nncompiler.cli.data import DataOptions, shapes_of
 from nncompiler.cli.options import BackendOptions, ModelOptions
 from nncompiler.errors import Error, located
 from nncompiler.files import read_bytes
-from nncompiler.plugins import reporting_plugin_bugs
 from nncompiler.runtime.executable import Signature
 from nncompiler.verify import check_compilation, imported_graph, random_samples
 from nncompiler.verify.compare import Finding
@@ -22,7 +21,6 @@ class Peer(StrEnum):
     LITERT = "litert"
 
 
-@reporting_plugin_bugs()
 def verify(
     model: ModelOptions,
     data: DataOptions,
