@@ -1,5 +1,6 @@
 """Resampling images, and choosing among boxes."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -157,6 +158,8 @@ def non_max_suppression_v5(
 ) -> tuple[Value, ...]:
     if not pad_to_max_output_size:
         raise Error("the size of its result depends on data\n  set pad_to_max_output_size")
+    # Soft suppression ignores the threshold here, unlike in TFLite.
+    iou_threshold = b.add(ops.Select(), soft_sigma > 0, math.inf, iou_threshold)
     operands = boxes, scores, iou_threshold, score_threshold, soft_sigma
     return late_bound(b, ops.NonMaxSuppression(0), *operands, max_outputs=limit)
 
