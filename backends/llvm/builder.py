@@ -132,7 +132,8 @@ class FunctionBuilder:
         before, body = self.code.block, self.function.append_basic_block("loop")
         self.code.branch(body)
         self.code.position_at_end(body)
-        phis, again = self._merge(carry, before), []
+        phis = self._merge(carry, before)
+        again: list[Vec] = []
         with self._scope():
             yield again
         after = self.function.append_basic_block("endloop")

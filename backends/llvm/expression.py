@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from .kernel_builder import KernelBuilder
 from .requantize import clamp_and_narrow, scale
 from .vector import Vec
 from .views import View, broadcast_strides
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,10 @@ class Expression:
     def at(self, value: Value, point: Point, plus: int = 0, dtype: DType | None = None) -> Vec:
         """`value + plus` as `dtype`. Zero points added on the way cancel at compile time."""
         dtype, node = value.dtype if dtype is None else dtype, value.node
-        if isinstance(node.op, ops.Requantize) and not self.view(value):
+        if (requantize := value.produced_by(ops.Requantize)) and not self.view(value):
             if value not in point.known:
-                point.known[value] = scale(self, node, point), 0
-            return clamp_and_narrow(node.op, point.known[value][0], plus, dtype)
+                point.known[value] = scale(self, requantize, point), 0
+            return clamp_and_narrow(requantize.op, point.known[value][0], plus, dtype)
         if value in point.known:
             vector, missing = point.known[value]
             return shift(vector, plus + missing, dtype)
@@ -106,11 +108,11 @@ class Expression:
                 return self._gather(node, point)
         return emit_elementwise(self.k, node.op, [self.at(x, point) for x in node.inputs]), 0
 
-    def derived(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something worked out from constants, once for all points."""
         if key not in self._derived:
             self._derived[key] = compute()
-        return self._derived[key]
+        return cast(T, self._derived[key])
 
     def constant(self, array: Array, point: Point, order: Sequence[int] | None = None) -> Vec:
         """A constant's lanes at a point; with `order`, only those, rearranged at compile time."""

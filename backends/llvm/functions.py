@@ -3,7 +3,8 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache
+from typing import Any, reduce
 
 import numpy as np
 
@@ -26,11 +27,13 @@ def _integer_type(x: Vec) -> DType:
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """Near-minimax coefficients, highest first, by interpolation at the Chebyshev points."""
     fit, exact = np.polynomial.Polynomial([0]), np.vectorize(function)
+
+    def residual(x: Any) -> Any:
+        return exact(x) - fit(x)
+
     # The second round fits what the first lost to rounding, which float64 would show.
     for _ in range(2):
-        rest = np.polynomial.Chebyshev.interpolate(
-            lambda x, so_far: exact(x) - so_far(x), degree, (low, high), (fit,)
-        )
+        rest = np.polynomial.Chebyshev.interpolate(residual, degree, (low, high))
         fit += rest.convert(kind=np.polynomial.Polynomial)
     return [float(c) for c in fit.coef[::-1]]
 
@@ -89,7 +92,7 @@ def to_integer(x: Vec, dtype: DType) -> Vec:
     number = x.is_nan().select(0, x)
     if dtype.itemsize < 4:
         return number.clamp(lowest, highest).to(I32).to(dtype)
-    too_large = number >= highest + 1
+    too_large = number >= float(highest + 1)
     return too_large.select(highest, too_large.select(0, number.at_least(lowest)).to(dtype))
 
 

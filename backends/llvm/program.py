@@ -73,6 +73,7 @@ class Program:
 
     def _add(self, step: Launch | Callback) -> None:
         function, units, failure = None, 1, None
+        sources: tuple[str, ...]
         if isinstance(step, Callback):
             arguments = [
                 (v.buffer, v.start * v.storage.itemsize) for v in (*step.operands, *step.results)

@@ -51,8 +51,8 @@ class Terms:
             multiplier, shift = single_rounding_terms(scale, op.rounding)
             left, addend, negative = np.zeros((), I32), 1 << (shift - 1), None
         high = np.asarray(shift - 32, I32) if shift.min() >= 32 else None
-        narrow = [np.asarray(array, I32) for array in (left, multiplier)]
-        return cls(*narrow, np.asarray(addend), negative, np.asarray(shift), high)
+        left, multiplier = np.asarray(left, I32), np.asarray(multiplier, I32)
+        return cls(left, multiplier, np.asarray(addend), negative, np.asarray(shift), high)
 
 
 def scale(expression: Expression, node: Node[ops.Requantize], point: Point) -> Vec:
@@ -97,37 +97,44 @@ def _clamp(x: Vec, low: int, high: int) -> Vec:
 
 
 def _scale(expression: Expression, terms: Terms, x: Vec, point: Point) -> Vec:
-    def product(factor: Vec, multiplier: Vec, order: range | None = None) -> Vec:
-        wide = factor * multiplier
-        addend = expression.constant(terms.addend, point, order)
-        if terms.negative_addend is not None:
-            addend = (wide < 0).select(
-                expression.constant(terms.negative_addend, point, order), addend
-            )
-        return wide + addend
-
     if terms.left.any():
         x <<= expression.constant(terms.left, point)
-    whole_doubling = terms.shift.size == 1 and terms.shift.item() == 31
+    only_doubles = terms.shift.size == 1 and terms.shift.item() == 31
     in_place = expression.k.target.isa.multiplies_even_lanes and point.lanes % 4 == 0
-    if x.dtype == I32 and in_place and (terms.high_shift is not None or whole_doubling):
-        halves, first_shift = [], 31 if whole_doubling else 32
-        for parity in (0, 1):
-            order = range(parity, point.lanes, 2)
-            doubled = [lane for lane in order for _ in range(2)]
-            factors = (
-                x.shuffle(lane | 1 for lane in range(x.lanes)) if parity else x,
-                expression.constant(terms.multiplier, point, doubled),
-            )
-            halves.append(product(*((f.bitcast(I64) << 32) >> 32 for f in factors), order))
-        even = (halves[0].bitcast(U64) >> first_shift).bitcast(I32)
-        odd = (halves[1] << 1 if whole_doubling else halves[1]).bitcast(I32)
+    if x.dtype == I32 and in_place and (terms.high_shift is not None or only_doubles):
+        even, odd = (_alternate_products(expression, terms, x, point, parity) for parity in (0, 1))
+        even = (even.bitcast(U64) >> (31 if only_doubles else 32)).bitcast(I32)
+        odd = (odd << 1 if only_doubles else odd).bitcast(I32)
         high = even.shuffle((lane + lane % 2 * x.lanes for lane in range(x.lanes)), odd)
     else:
-        wide = product(x.to(I64), expression.constant(terms.multiplier, point).to(I64))
+        product = x.to(I64) * expression.constant(terms.multiplier, point).to(I64)
+        wide = _rounded(expression, terms, product, point)
         if x.dtype == I64 or terms.high_shift is None:
             return wide >> expression.constant(terms.shift, point)
         high = (wide.bitcast(U64) >> 32).to(I32)
-    return (
-        high if terms.high_shift is None else high >> expression.constant(terms.high_shift, point)
+    if terms.high_shift is None:
+        return high
+    return high >> expression.constant(terms.high_shift, point)
+
+
+def _alternate_products(
+    expression: Expression, terms: Terms, x: Vec, point: Point, parity: int
+) -> Vec:
+    """The rounded products of every second lane, each factor in the low half of a wide lane."""
+    order = range(parity, point.lanes, 2)
+    multipliers = expression.constant(
+        terms.multiplier, point, [at for at in order for _ in range(2)]
     )
+    chosen = x.shuffle(lane | 1 for lane in range(x.lanes)) if parity else x
+    a, b = ((factor.bitcast(I64) << 32) >> 32 for factor in (chosen, multipliers))
+    return _rounded(expression, terms, a * b, point, order)
+
+
+def _rounded(
+    expression: Expression, terms: Terms, product: Vec, point: Point, order: range | None = None
+) -> Vec:
+    addend = expression.constant(terms.addend, point, order)
+    if terms.negative_addend is None:
+        return product + addend
+    negative_addend = expression.constant(terms.negative_addend, point, order)
+    return product + (product < 0).select(negative_addend, addend)

@@ -26,7 +26,7 @@ class PythonStep:
         def array_at(place: Place) -> Array:
             slot, offset, type_ = place
             memory = (ctypes.c_char * type_.nbytes).from_address(slots[slot] + offset)
-            return np.frombuffer(memory, type_.dtype).reshape(type_.dims)
+            return np.frombuffer(memoryview(memory), type_.dtype).reshape(type_.dims)
 
         # Copies, because the function may keep or change its arguments.
         operands = [array_at(place).copy() for place in self.operands]

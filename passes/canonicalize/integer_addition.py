@@ -5,6 +5,7 @@ have only 65,536 combinations, so a cheaper formula can be checked against every
 """
 
 import itertools
+import math
 
 import numpy as np
 
@@ -14,13 +15,13 @@ from nncompiler.ir.types import F64, I32, I64, dtype_range
 
 from .matching import is_static
 
-_NUDGES = sorted(itertools.product((0, 1, -1, 2, -2), repeat=2), key=lambda pair: np.hypot(*pair))
+_NUDGES = sorted(itertools.product((0, 1, -1, 2, -2), repeat=2), key=lambda pair: math.hypot(*pair))
 
 
 def _rescaled_byte(value: Value) -> tuple[Value, Array, Array] | None:
     """For `requantize(offset(byte) * constant)`: the offset, its 256 values, and the results."""
     rescale = value.produced_by(ops.Requantize)
-    product = rescale and rescale.inputs[0].produced_by(ops.Mul)
+    product = rescale.inputs[0].produced_by(ops.Mul) if rescale else None
     if not (rescale and product and value.dtype == I32):
         return None
     centred, factor = sorted(product.inputs, key=lambda operand: operand.constant is not None)

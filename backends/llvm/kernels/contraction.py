@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from nncompiler import ops
 from nncompiler.ir import Array
 from nncompiler.ir.types import I64
@@ -76,7 +78,7 @@ class ConvKernel(ContractionKernel):
         return runs.transpose(2, 0, 1, 3)
 
     def weight_sums(self, weights: Array) -> Array:
-        return weights.sum(axis=(0, 1, 2), dtype=I64)
+        return np.asarray(weights.sum(axis=(0, 1, 2), dtype=I64))
 
 
 def window_demand(kernel: Kernel, window: Sequence[int], arithmetic: Arithmetic) -> Demand:
@@ -106,4 +108,4 @@ class MatMulKernel(ContractionKernel):
         return weights.reshape(math.prod(weights.shape[:-2]), 1, *weights.shape[-2:])
 
     def weight_sums(self, weights: Array) -> Array:
-        return weights.sum(axis=-2, dtype=I64, keepdims=weights.ndim > 2)
+        return np.asarray(weights.sum(axis=-2, dtype=I64, keepdims=weights.ndim > 2))
