@@ -3,8 +3,8 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import cache
-from typing import Any, reduce
+from functools import cache, reduce
+from typing import Any
 
 import numpy as np
 
