@@ -38,11 +38,9 @@ class Arithmetic:
         if weights.constant is None:
             return cls(Dot(result, result, 1, multiply_add, 2), result, x, 0, anchor.op.zero_point)
         lowest, highest = dtype_range(x)
-        if (
-            result == I64
-            and x.itemsize <= 2
-            and largest_sum(weights.constant, highest + 1) < 1 << 31
-        ):
+        # A byte may be stored unsigned, or without its zero point.
+        largest = max(highest + 1, 255 + abs(anchor.op.zero_point))
+        if result == I64 and x.itemsize <= 2 and largest_sum(weights.constant, largest) < 1 << 31:
             result = I32
         centred = -anchor.op.zero_point
         biases = {I16: centred if x.itemsize == 1 else 0, U8: -lowest, I8: -128 - lowest}
