@@ -1,0 +1,134 @@
+"""Random valid graphs, each a function of its seed."""
+
+import numpy as np
+
+from nncompiler import Graph, ops
+from nncompiler.ir import TensorType
+from nncompiler.ir.types import BOOL, F32, I8, I16, I32, U8
+from nncompiler.runtime.executable import Signature
+
+from . import layers, steps
+from .draft import DTYPES, Draft, random_array
+
+LARGEST_VALUE = 60_000
+
+
+def _nested(d, types):
+    graph = Graph("nested")
+    for type_ in types:
+        graph.add_input(type_)
+    return Draft(graph, d.getrandbits(32), d.depth + 1)
+
+
+def _return_like(d, types, length):
+    """Some steps, then an output of each type. These may be inputs, and change places."""
+    grow(d, length)
+    for type_ in types:
+        alike = [value for value in d.values if value.type == type_]
+        d.graph.add_output(d.fitted(d.choice([*alike, d.values[-1]]), type_))
+    d.graph.erase_unused()
+    return d.graph
+
+
+def _some_operands(d, x):
+    others = d.choices([*d.values, d.constant(x.dtype, x.dims)], k=d.randint(0, 2))
+    return [d.converted(value) for value in (x, *others) if _is_per_tensor(value)]
+
+
+def branch(d, x):
+    if d.depth > 1:
+        return None
+    operands = _some_operands(d, x)
+    types = [value.type for value in operands]
+    results = d.choices(types, k=d.randint(1, 2))
+    graphs = [_return_like(_nested(d, types), results, d.randint(0, 2)) for _ in range(2)]
+    condition = d.operand(BOOL, d.choice(((), (1,))), constant=0.1)
+    return d.builder.add_many(ops.If(*graphs), condition, *operands)
+
+
+def loop(d, x):
+    if d.depth > 1:
+        return None
+    operands = _some_operands(d, x)
+    types, counter = [value.type for value in operands], TensorType(I32, ())
+    body = _return_like(_nested(d, types), types, d.randint(0, 3))
+    body.add_output(body.add_input(counter) - 1)
+    condition = _nested(d, [*types, counter]).graph
+    condition.add_output(condition.inputs[-1] > 0)
+    count = d.builder.constant(d.randint(0, 3), I32)
+    return d.builder.add_many(ops.While(condition, body), *operands, count)
+
+
+VIEWS = (steps.reshape, steps.transpose, steps.take, steps.broadcast, steps.pad, steps.concat)
+POINTWISE = (*[steps.elementwise] * 5, steps.select, steps.clamp, steps.cast)
+INTEGER = (steps.requantize, steps.requantize, steps.on_bytes)
+INDEXING = (steps.gather, steps.scatter, steps.reduce, steps.reduce, steps.scan_or_sort)
+LAYERS = (
+    *[layers.contraction] * 4,
+    *[layers.pool, layers.large_convolution] * 2,
+    layers.image_composite,
+)
+QUANTIZED = (
+    *[layers.quantized_contraction] * 3,
+    *[layers.quantized_arithmetic, layers.quantized_function] * 2,
+)
+THEMES = (
+    (*VIEWS, *POINTWISE, *INTEGER, *INDEXING, *LAYERS, steps.composite, branch, loop),
+    (*VIEWS, *POINTWISE, *INDEXING, steps.composite),
+    (*VIEWS, *LAYERS * 2, *POINTWISE),
+    (*VIEWS, *LAYERS, *INTEGER * 2, steps.elementwise),
+    (*VIEWS, *QUANTIZED * 2),
+    (*VIEWS, steps.elementwise, steps.scatter, steps.scatter, layers.contraction, branch, loop),
+)
+"""Faults hide where a few kinds of op meet, which an even mix would seldom bring about."""
+
+
+def _is_per_tensor(value):
+    return not value.type.quantization or value.type.quantization.axis is None
+
+
+def grow(d, length, theme=None):
+    theme = theme or d.choice(THEMES)
+    for _ in range(length):
+        x = d.values[-1] if d.chance(0.7) else d.choice(list(filter(_is_per_tensor, d.values)))
+        results = d.choice(theme)(d, x) or ()
+        for value in results if isinstance(results, tuple) else [results]:
+            if value.type.size <= LARGEST_VALUE and value.rank <= 6:
+                d.values.append(value)
+
+
+def random_graph(seed):
+    graph = Graph(f"seed_{seed}")
+    d = Draft(graph, seed)
+    theme = d.choice(THEMES)
+    has_layers = layers.pool in theme or layers.quantized_function in theme
+    shape = layers.image_shape(d) if d.chance(0.8 if has_layers else 0.1) else d.shape()
+    if layers.quantized_function in theme:
+        dtype = d.choice((I8, I8, I8, U8, I16))
+        first = d.variable(dtype, shape, d.quantization(dtype))
+    else:
+        first = d.variable(d.choice((F32, F32, I8, U8) if has_layers else DTYPES), shape)
+    variables = []
+    while d.chance(0.12):
+        initial = random_array(d.numbers, first.dtype, first.dims)
+        variables.append(graph.add_state(initial, f"state{len(variables)}"))
+    d.values = d.sample([first, *variables], 1 + len(variables))
+    grow(d, 24 if d.chance(0.02) else d.choice((1, 2, 2, 3, 3, 4, 4, 5, 7)), theme)
+    candidates = list(filter(_is_per_tensor, d.values))
+    for variable in variables:
+        graph.update_state(variable, d.fitted(d.choice(candidates), variable.type))
+    unused = [value for value in candidates if not value.users and value not in graph.inputs]
+    extra = d.choices(candidates, k=d.choice((0, 0, 0, 1, 2)))
+    outputs = [*(unused or candidates[-1:]), *extra]
+    for value in d.sample(outputs, len(outputs)):
+        graph.add_output(value)
+    graph.erase_unused()
+    return graph
+
+
+def random_inputs(graph, seed):
+    """An input's numbers depend on its name alone, so they outlast the removal of others."""
+    return [
+        random_array(np.random.default_rng([*seed, *spec.name.encode()]), spec.dtype, spec.shape)
+        for spec in Signature.of(graph).inputs
+    ]
