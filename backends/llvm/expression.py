@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from nncompiler import ops
-from nncompiler.errors import Error
 from nncompiler.ir import Array, DType, Node, Value
 from nncompiler.ir.types import U8, dtype_range
 
@@ -170,17 +169,16 @@ class Expression:
         size, step = data.shape[node.op.axis], data.strides[node.op.axis]
         (offsets, stride), (places, index_stride) = map(point.locate, (data_strides, index_strides))
         constant, memory = node.inputs[1].constant, self.k.tensor(data)
-        if constant is not None and not self.derived(
+        is_safe = constant is not None and self.derived(
             node, lambda: 0 <= constant.min() <= constant.max() < size
-        ):
-            raise Error(f"{node}: an index is out of range for a dimension of size {size}")
+        )
         parts = []
         for offset, at in zip(offsets, places, strict=True):
             chosen = self.k.tensor(indices).load(
                 at, point.lanes if index_stride else 1, index_stride
             )
             chosen = shift(chosen, -indices.bias, indices.dtype)
-            if constant is None:
+            if not is_safe:
                 chosen = self.k.checked_index(chosen, size)
             rows = [offset + Index.of(chosen.lane(lane)) * step for lane in range(chosen.lanes)]
             if index_stride:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from nncompiler.ir.types import I32, U8, Array, DType, TensorType
+from nncompiler.ir.types import I64, U8, Array, DType, TensorType, dtype_range
 from nncompiler.runtime.abi import Slot
 
 from .builder import POINTER, FunctionBuilder, Memory
@@ -90,10 +90,12 @@ class KernelBuilder(FunctionBuilder):
         stride = view.strides[axis] if vector.lanes > 1 else 1
         self.tensor(view).store(dot(index, view.strides), vector, stride)
 
-    def checked_index(self, indices: Vec, size: int) -> Vec:
+    def checked_index(self, indices: Vec, size: int, message: str = "") -> Vec:
         """The indices, with any that is out of range reported and replaced by 0."""
-        self.failure = f"an index is out of range for a dimension of size {size}"
-        wide = indices.to(I32) if indices.dtype.itemsize < 4 else indices
+        message = message or f"an index is out of range for a dimension of size {size}"
+        if message not in (self.failure or ""):
+            self.failure = f"{self.failure}, or {message}" if self.failure else message
+        wide = indices if size <= dtype_range(indices.dtype)[1] else indices.to(I64)
         outside = (wide < 0) | (wide >= size)
         lanes = [outside.lane(lane) for lane in range(outside.lanes)]
         failed = lanes[0]

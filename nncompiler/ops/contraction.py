@@ -33,6 +33,11 @@ def _check_bias(bias: TensorType | None, channels: int | None) -> None:
         raise Error(f"bias {bias} does not match {channels} output channels")
 
 
+def _check_zero_point(zero_point: int, x: TensorType) -> None:
+    if zero_point and x.dtype.kind == "f":
+        raise Error("a zero point is for integers only")
+
+
 def _contract(
     product: Callable[[Array, Array], Any], zero_point: int, x: Array, w: Array, bias: Array | None
 ) -> Any:
@@ -67,6 +72,7 @@ class Conv(Windowed):
         ):
             raise Error(f"weights {weights} do not fit input {x}")
         _check_bias(bias, outputs)
+        _check_zero_point(self.zero_point, x)
         shape = (batch, *self.output_image(tuple(image), window), outputs)
         return TensorType(_accumulator(x, weights, bias), shape)
 
@@ -97,6 +103,7 @@ class MatMul(Op, name="matmul"):
         if min(a.rank, b.rank) < 2 or len({a.shape[-1], b.shape[-2]} - {None}) > 1:
             raise Error(f"cannot multiply {a} by {b}")
         _check_bias(bias, b.shape[-1])
+        _check_zero_point(self.zero_point, a)
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return TensorType(_accumulator(a, b, bias), (*batch, a.shape[-2], b.shape[-1]))
 

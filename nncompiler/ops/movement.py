@@ -103,7 +103,7 @@ class Pad(Movement):
         if len(self.pads) != x.rank or any(len(pair) != 2 or min(pair) < 0 for pair in self.pads):
             raise Error(f"needs two non-negative paddings for each axis of {x}")
         lowest, highest = dtype_range(x.dtype)
-        if x.dtype.kind != "f" and not lowest <= self.value <= highest:
+        if x.dtype.kind != "f" and (not lowest <= self.value <= highest or self.value % 1):
             raise Error(f"cannot pad {x} with {self.value}")
         pairs = zip(x.shape, self.pads, strict=True)
         return x.with_shape(None if size is None else size + sum(pair) for size, pair in pairs)

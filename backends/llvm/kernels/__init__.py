@@ -1,12 +1,10 @@
 """The kernel generators, and which one a node gets."""
 
 from nncompiler import ops
-from nncompiler.errors import Error
-from nncompiler.ir.types import F16
 
 from ..region import Region
 from ..target import Target
-from .base import Kernel
+from .base import Kernel, refuse_float16
 from .contraction import ConvKernel, MatMulKernel
 from .pointwise import PointwiseKernel
 from .reduction import ReduceKernel
@@ -24,7 +22,6 @@ _CANDIDATES: dict[type, tuple[type[Kernel], ...]] = {
 def choose_kernel(region: Region, target: Target) -> Kernel:
     if region.anchor is None:
         return PointwiseKernel(region, target)
-    if region.anchor.output.dtype == F16:
-        raise Error("float16 is for storage only; cast to float32 first")
+    refuse_float16(region.anchor.output.dtype)
     candidates = _CANDIDATES[type(region.anchor.op)]
     return next(kind for kind in candidates if kind.suits(region.anchor, target))(region, target)

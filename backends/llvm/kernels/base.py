@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from nncompiler.errors import Error
 from nncompiler.ir import Node
+from nncompiler.ir.types import F16, DType
 
 from ..expression import Expression, Point
 from ..index import Index
@@ -12,6 +14,11 @@ from ..region import Region
 from ..target import Target
 from ..vector import Vec
 from ..views import Demand, View
+
+
+def refuse_float16(dtype: DType) -> None:
+    if dtype == F16:
+        raise Error("float16 is for storage only; cast to float32 first")
 
 
 class Kernel(ABC):

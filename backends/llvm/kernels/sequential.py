@@ -11,6 +11,7 @@ from ..index import Index
 from ..kernel_builder import KernelBuilder
 from ..vector import Vec
 from ..views import View
+from .base import refuse_float16
 
 
 def emit_scatter(k: KernelBuilder, op: ops.Scatter, indices: View, updates: View, x: View) -> None:
@@ -22,12 +23,14 @@ def emit_scatter(k: KernelBuilder, op: ops.Scatter, indices: View, updates: View
         for start, lanes in k.tiles(row, k.target.width):
             value = source.load(start, lanes)
             if op.mode == "add":
+                refuse_float16(x.dtype)
                 old = destination.load(start, lanes)
                 value = old | value if value.dtype.kind == "b" else old + value
             destination.store(start, value)
 
 
 def emit_scan(k: KernelBuilder, op: ops.Scan, x: View, out: View) -> None:
+    refuse_float16(x.dtype)
     axis = op.axis % len(x.shape)
     extent, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
     with k.units(math.prod(x.shape[:axis])) as unit:
@@ -42,6 +45,7 @@ def emit_scan(k: KernelBuilder, op: ops.Scan, x: View, out: View) -> None:
 
 def emit_argsort(k: KernelBuilder, op: ops.ArgSort, x: View, out: View) -> None:
     """A bottom-up merge sort, which is stable."""
+    refuse_float16(x.dtype)
     extent = x.shape[-1]
     with k.units(x.size // extent) as unit:
         keys, order = (k.tensor(view) + unit * extent for view in (x, out))

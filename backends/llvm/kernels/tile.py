@@ -35,15 +35,17 @@ class Arithmetic:
         x, weights, result = anchor.inputs[0].dtype, anchor.inputs[1], anchor.output.dtype
         if result.kind == "f":
             return cls(Dot(x, x, 1, multiply_add), result, x)
-        if weights.constant is None:
-            return cls(Dot(result, result, 1, multiply_add, 2), result, x, 0, anchor.op.zero_point)
-        lowest, highest = dtype_range(x)
+        (lowest, highest), zero_point = dtype_range(x), anchor.op.zero_point
+        # The border is filled with the zero point, so the storage must hold it.
+        storage = x if lowest <= zero_point <= highest else I64
+        if weights.constant is None or storage != x:
+            subtract = zero_point if weights.constant is None else 0
+            return cls(Dot(result, result, 1, multiply_add, 2), result, storage, 0, subtract)
         # A byte may be stored unsigned, or without its zero point.
-        largest = max(highest + 1, 255 + abs(anchor.op.zero_point))
+        largest = max(highest + 1, 255)
         if result == I64 and x.itemsize <= 2 and largest_sum(weights.constant, largest) < 1 << 31:
             result = I32
-        centred = -anchor.op.zero_point
-        biases = {I16: centred if x.itemsize == 1 else 0, U8: -lowest, I8: -128 - lowest}
+        biases = {I16: -zero_point if x.itemsize == 1 else 0, U8: -lowest, I8: -128 - lowest}
         for dot in dots if result == I32 else ():
             bias, (low, high) = biases[dot.input], dtype_range(dot.input)
             if (

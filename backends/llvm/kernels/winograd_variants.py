@@ -109,7 +109,7 @@ def choose_variant(anchor: Node[Any], target: Target) -> Variant | None:
     arithmetic, array = Arithmetic.choose(anchor, target.isa.dots), weights.require_constant()
     dot_, depth = arithmetic.dot, x.dims[3]
     on_bytes = x.dtype.itemsize == 1 and arithmetic.storage == I16 and anchor.output.dtype == I32
-    if depth < 8 or not (x.dtype == F32 or (on_bytes and abs(op.zero_point) < 256)):
+    if depth < 8 or not (x.dtype == F32 or on_bytes):
         return None
 
     def cycles(pixels: int, products: int, taps: int) -> float:

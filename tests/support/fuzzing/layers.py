@@ -67,7 +67,7 @@ def contraction(d, x):
     if dtype.kind != "f":
         dtype, total = d.choice((I8, I8, I8, U8, I16)), d.choice((I32, I32, I32, I64))
         lowest, highest = dtype_range(x.dtype if x.dtype.itemsize == 1 else I8)
-        zero_point = d.choice((0, lowest, highest, d.randint(lowest, highest)))
+        zero_point = d.choice((0, lowest, highest, d.randint(lowest - 30, highest + 30)))
     weights = d.operand(dtype, shape, constant=0.8)
     bias = [d.operand(total, shape[-1:], constant=0.85)] if d.chance(0.6) else []
     return d.add(kind(zero_point, **keywords), x, weights, *bias)
