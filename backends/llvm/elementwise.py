@@ -120,7 +120,7 @@ EMITTERS: dict[type[Op], Emitter] = {kind: _plain(emit) for kind, emit in _PLAIN
     ops.Clamp: _clamp,
     ops.Cast: lambda k, op, x: cast(x, op.dtype),
     ops.Bitcast: lambda k, op, x: x.bitcast(op.dtype),
-    ops.CheckIndex: lambda k, op, x: k.checked_index(x, op.size),
+    ops.CheckIndex: lambda k, op, x: k.checked_index(x, op.size, op.message),
 }
 
 

@@ -291,9 +291,9 @@ class Bitcast(Elementwise):
         return x.view(self.dtype)
 
 
-def check_indices(indices: Array, size: int) -> None:
+def check_indices(indices: Array, size: int, message: str = "") -> None:
     if (outside := indices[(indices < 0) | (indices >= size)]).size:
-        raise Error(f"index {outside[0]} is out of range for a dimension of size {size}")
+        raise Error(message or f"index {outside[0]} is out of range for a dimension of size {size}")
 
 
 class CheckIndex(Elementwise):
@@ -301,7 +301,9 @@ class CheckIndex(Elementwise):
 
     kinds = "iu"
     size: int
+    message: str = ""
+    """What the error says, where the check stands for something other than an index."""
 
     def evaluate(self, indices: Array) -> Any:
-        check_indices(indices, self.size)
+        check_indices(indices, self.size, self.message)
         return indices

@@ -153,12 +153,12 @@ def activate(b: Builder, x: Value, activation: str) -> Value:
     raise Error(f"activation {activation} is not supported")
 
 
-def assuming(b: Builder, x: Value, operand: Value, expected: Any) -> Value:
+def assuming(b: Builder, x: Value, operand: Value, expected: Any, message: str) -> Value:
     """`x`, or a run-time error if an operand differs from what the code is compiled for."""
     differs = b.add(ops.NotEqual(), operand, np.array(expected, operand.dtype))
     worst = b.add(ops.Reduce("max", tuple(range(differs.rank))), b.add(ops.Cast(I32), differs))
     # Reading `x` through the check keeps it from being removed as unused.
-    zero = b.add(ops.CheckIndex(1), worst)
+    zero = b.add(ops.CheckIndex(1, message), worst)
     return b.add(ops.Gather(), b.add(ops.ExpandDims(0), x), zero)
 
 

@@ -62,3 +62,13 @@ def test_fused_activation_follows_the_schema(name, function, tmp_path):
     path = m.save(tmp_path, *m.apply("ADD", x, x, fused_activation_function=name))
     got = nnc.compile(path, backend="reference")(*m.arrays)
     np.testing.assert_allclose(got, function(2 * m.arrays[0]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["reference", "llvm"])
+def test_another_sample_rate_at_run_time_is_named(backend, tmp_path):
+    m = RandomModel(0)
+    options = {"upper_frequency_limit": 4000, "lower_frequency_limit": 20}
+    options |= {"filterbank_channel_count": 10, "dct_coefficient_count": 6}
+    outputs = m.apply("Mfcc", m.fresh((1, 2, 65)), m.feed(np.int32([8000])), custom=options)
+    with pytest.raises(nnc.Error, match="rate of 16000; set it with --sample-rate"):
+        nnc.compile(m.save(tmp_path, *outputs), backend=backend)(*m.arrays)

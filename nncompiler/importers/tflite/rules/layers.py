@@ -57,7 +57,8 @@ def _transposed_operands(b: Builder, op: SourceOp, rank: int) -> tuple[Value, tu
     declared = op.converter.subgraph.tensor(op.record.outputs[0]).open_shape
     if shape.constant is not None or len(declared) != rank or None in declared:
         return x, op.integers(0, "output shape", rank)[1:-1]
-    return assuming(b, x, shape, declared), op.output_type().dims[1:-1]
+    message = f"the output shape given must be {list(declared)}, as the file declares"
+    return assuming(b, x, shape, declared, message), op.output_type().dims[1:-1]
 
 
 @converts("TRANSPOSE_CONV", types=WEIGHTED, limits="constant or declared output shape")

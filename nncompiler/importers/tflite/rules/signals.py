@@ -67,7 +67,10 @@ def mfcc(b: Builder, op: SourceOp) -> Value:
     power, rate = op.input(0), op.converter.options.sample_rate or DEFAULT_SAMPLE_RATE
     if op.has_input(1) and op.converter.has_value(op.tensor_index(1)):
         if op.input(1).constant is None:
-            power = assuming(b, power, op.input(1), rate)
+            message = (
+                f"the model is compiled for a sample rate of {rate}; set it with --sample-rate"
+            )
+            power = assuming(b, power, op.input(1), rate, message)
         else:
             rate = op.integer(1, "sample rate")
     features = ops.Mfcc(
