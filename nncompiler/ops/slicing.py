@@ -7,11 +7,13 @@ import numpy as np
 from nncompiler.errors import Error, NotStaticError
 from nncompiler.ir import Builder, TensorType, Value
 from nncompiler.ir.types import I32, I64
-from nncompiler.ops.elementwise import Clamp, require_kind
+from nncompiler.ops.elementwise import CheckIndex, Clamp, Equal, require_kind
 from nncompiler.ops.indexing import ScatterNd
 from nncompiler.ops.layout import Rearrangement, Stack
 from nncompiler.ops.movement import Concat, Gather
+from nncompiler.ops.offsets import constant_distance
 from nncompiler.ops.shorthand import (
+    apply,
     cast,
     move_from_front,
     move_to_front,
@@ -49,10 +51,24 @@ def _has_bit(mask: int, at: int) -> bool:
     return bool(mask >> at & 1)
 
 
+def _from_start(position: Value, size: int) -> Value:
+    return select(position < 0, position + size, position)
+
+
+def _window_positions(begin: Value, end: Value, offsets: range, size: int) -> Value:
+    """A slice that the axis cuts short would change its shape, and so is an error."""
+    message = f"a slice of {len(offsets)} elements does not fit in a dimension of size {size}"
+    if abs(offsets[-1]) >= size:
+        raise Error(message)
+    first = select(apply(Equal(), begin < 0, end < 0), _from_start(begin, size), -1)
+    return apply(CheckIndex(size, message), first + np.array(offsets, begin.dtype))
+
+
 class StridedSlice(Rearrangement):
     """NumPy's basic indexing. Bit `i` of a mask is about element `i` of begin, end and strides.
 
-    The index on a shrunk axis may be known only at run time.
+    The index on a shrunk axis may be known only at run time. So may a begin and an end that are a
+    constant apart, if all that lies between them is inside the axis.
     """
 
     waits_for_shapes = True
@@ -69,27 +85,42 @@ class StridedSlice(Rearrangement):
             raise Error("needs as many begins and ends as strides, and no stride of 0")
         ranges: list[range] = []
         shape: list[int] = []
-        computed: dict[int, int] = {}
+        computed: dict[int, Value] = {}
         for at in self._entries(len(steps), x.rank):
             if at is not None and _has_bit(self.new_axis_mask, at):
                 shape.append(1)
                 continue
             whole = range(x.dims[len(ranges)])
-            if at is None or not _has_bit(self.shrink_axis_mask, at):
+            if (
+                at is not None
+                and begins[at] is None
+                and (offsets := self._window(at, begin, end, steps))
+            ):
+                computed[len(ranges)] = _window_positions(
+                    _element(begin, at), _element(end, at), offsets, len(whole)
+                )
+                ranges.append(whole)
+                shape.append(len(offsets))
+            elif at is None or not _has_bit(self.shrink_axis_mask, at):
                 ranges.append(whole if at is None else whole[self._slice(at, begins, ends, steps)])
                 shape.append(len(ranges[-1]))
             elif (index := begins[at]) is None:
-                computed[len(ranges)] = at
+                computed[len(ranges)] = _from_start(_element(begin, at), len(whole))
                 ranges.append(whole)
             elif -len(whole) <= index < len(whole):
                 ranges.append(range(whole[index], whole[index] + 1))
             else:
                 raise Error(f"index {index} is out of range for axis {len(ranges)} of {x.type}")
         x = take_ranges(x, ranges)
-        for axis, at in reversed(computed.items()):
-            position = _element(begin, at)
-            x = b.add(Gather(axis), x, select(position < 0, position + x.dims[axis], position))
+        for axis, positions in reversed(computed.items()):
+            x = b.add(Gather(axis), x, positions)
         return reshape(x, shape)
+
+    def _window(self, at: int, begin: Value, end: Value, steps: list[int]) -> range | None:
+        """The offsets from its begin that an entry such as `i : i + 2` takes."""
+        if _has_bit(self.begin_mask | self.end_mask | self.shrink_axis_mask, at):
+            return None
+        return range(0, constant_distance(begin, end, at) or 0, steps[at])
 
     def _entries(self, count: int, rank: int) -> list[int | None]:
         """The entries' numbers, with the ellipsis replaced by a None per axis that it covers."""

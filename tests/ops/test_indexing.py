@@ -110,3 +110,17 @@ def test_one_hot(backend):
 def test_an_index_never_spills_into_the_next_row(backend, op, operands):
     with pytest.raises(nnc.Error, match="out of range"):
         run(backend, op, X, *operands)
+
+
+@pytest.mark.parametrize(("length", "step"), [(2, 1), (3, 2), (-2, -1)])
+def test_slice_of_constant_length_at_a_run_time_position(backend, length, step):
+    def window(b, x, i):
+        begin, end = (b.add(ops.Stack(0), 1, at) for at in (2 * i, (i + 1) * 2 + (length - 2)))
+        return b.add(ops.StridedSlice(shrink_axis_mask=1), x, begin, end, np.int32([1, step]))
+
+    x = floats(2, 9)
+    for i in (1, 3, -2):
+        assert_close(run(backend, window, x, np.int32(i)), x[1, 2 * i : 2 * i + length : step])
+    for i in (5, -1 if length > 0 else 0):
+        with pytest.raises(nnc.Error, match="slice of 2 elements does not fit"):
+            run(backend, window, x, np.int32(i))

@@ -17,7 +17,7 @@ def slice_(b: Builder, op: SourceOp) -> Value:
     return b.add(ops.SizedSlice(), op.input(0), op.stored(1), op.stored(2))
 
 
-@converts("STRIDED_SLICE", limits="constant bounds, except on axes that are dropped")
+@converts("STRIDED_SLICE", limits="constant strides and result shape")
 def strided_slice(b: Builder, op: SourceOp) -> Value:
     begin, end, strides = op.stored(1), op.stored(2), op.stored(3)
     end = begin + end if op.option("offset") else end
