@@ -10,7 +10,7 @@ from nncompiler.importers.source import InputShapes, Source
 from nncompiler.ir import Graph
 from nncompiler.ir.types import format_shape
 from nncompiler.pipeline import Pipeline
-from nncompiler.runtime.executable import Executable, TensorSpec
+from nncompiler.runtime.executable import Executable, Signature, TensorSpec
 from nncompiler.runtime.native import NativeExecutable
 
 
@@ -33,6 +33,12 @@ class Compiler:
             for spec in self.source.inputs()
             if spec.name not in shapes and (spec.shape is None or None in spec.shape)
         ]
+
+    def open_signature(self, shapes: InputShapes) -> Signature:
+        """What a model takes and gives while it cannot be compiled yet."""
+        graph = self.source.build(shapes)
+        Pipeline(step for step in self.pipeline.passes if step.changes_results).run(graph)
+        return Signature.of(graph)
 
     def lower(self, shapes: InputShapes) -> Graph:
         """The graph as the backend gets it."""

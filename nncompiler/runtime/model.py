@@ -109,7 +109,7 @@ class Model:
             return self._executable.signature
         compiler = self._require_compiler()
         try:
-            return Signature.of(compiler.source.build(self._shapes))
+            return compiler.open_signature(self._shapes)
         except NotStaticError:
             return Signature(self._accepted, tuple(compiler.source.describe().outputs))
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nncompiler as nnc
+from nncompiler.ir import Quantization, TensorType
 from support.tflite_builder import ModelBuilder, run_litert
 
 STORED = np.array([[0, 7, 130, 255]], np.uint8)
@@ -27,6 +28,15 @@ def test_float_inputs_and_outputs(batch, tmp_path):
         np.testing.assert_array_equal(model(REAL.repeat(rows, 0)), want / 256)
     with pytest.raises(nnc.Error, match="must be float32, not uint8"):
         model(STORED)
+
+
+def test_interface_is_reported_while_shapes_are_open():
+    graph = nnc.Graph()
+    stored = TensorType(STORED.dtype, (None, 4), Quantization((1 / 32,), (120,)))
+    graph.add_output(graph.add_input(stored, "x"), "y")
+    model = nnc.compile(graph, passes="float-inputs,uint8-to-int8,default")
+    assert (model.inputs[0].dtype, model.outputs[0].dtype) == (np.float32, np.int8)
+    assert model(REAL).dtype == np.int8
 
 
 def test_uint8_to_int8(tmp_path):
