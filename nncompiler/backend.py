@@ -13,7 +13,9 @@ from nncompiler.errors import Error, located, unknown_name
 from nncompiler.ir import Composite, Graph, Node, Op
 from nncompiler.pipeline import DEFAULT_PIPELINE
 from nncompiler.plugins import load_entry_points
-from nncompiler.runtime.executable import Executable
+from nncompiler.runtime.executable import Executable, Signature
+
+__all__ = ["Backend", "Executable", "Signature", "find_backend"]
 
 BACKENDS: dict[str, type[Backend]] = {}
 

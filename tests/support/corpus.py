@@ -26,6 +26,11 @@ def assert_matches(got, want, tolerance=1e-4):
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * largest)
 
 
+def results_of(model, inputs):
+    results = model(*inputs)
+    return results if isinstance(results, tuple) else (results,)
+
+
 @dataclass
 class Case:
     name: str
@@ -50,8 +55,7 @@ class Case:
 
     def check(self, model):
         if self.by_position:
-            results = model(*self.inputs)
-            results = results if isinstance(results, tuple) else (results,)
+            results = results_of(model, self.inputs)
         else:
             named = model.run(dict(zip(self.facts["inputs"], self.inputs, strict=True)))
             results = [named[name] for name in self.facts["outputs"]]

@@ -23,7 +23,7 @@ from nncompiler.ir import TensorType
 from nncompiler.ir.parser import parse_graph
 from nncompiler.runtime.executable import Signature
 from nncompiler.verify.samples import sample_inputs
-from support.corpus import assert_matches
+from support.corpus import assert_matches, results_of
 
 
 def run_ir_test(path, capsys, scratch):
@@ -72,11 +72,6 @@ def assert_same_results(before, after, seeds=(0, 1, 2)):
         inputs = sample_inputs(types, lambda arrays: results_of(probe, arrays), seed)
         for got, want in zip(results_of(new, inputs), results_of(old, inputs), strict=True):
             assert_matches(got, want)
-
-
-def results_of(model, inputs):
-    results = model(*inputs)
-    return results if isinstance(results, tuple) else (results,)
 
 
 def _closed(shape):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import nncompiler as nnc
-from support.corpus import assert_matches
+from support.corpus import assert_matches, results_of
 
 TFJS, KERAS_2, KERAS_3 = "tfjs-layers 4.22.0", "2.15.0", "3.5.0"
 
@@ -51,7 +51,5 @@ def check(path, inputs, expected, /, **options):
     models = [nnc.compile(path, backend=name, **options) for name in ("reference", "llvm")]
     models.append(nnc.compile(nnc.import_model(path, **options), backend="reference"))
     for model in models:
-        results = model(*inputs)
-        results = results if isinstance(results, tuple) else [results]
-        for got, want in zip(results, expected, strict=True):
+        for got, want in zip(results_of(model, inputs), expected, strict=True):
             assert_matches(got, np.asarray(want, got.dtype))

@@ -11,12 +11,11 @@ import itertools
 
 import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
 
 import nncompiler as nnc
-from support.corpus import assert_matches
+from support.corpus import assert_matches, results_of
+from support.litert import Interpreter, OpResolverType, schema
 
 BACKENDS = ("reference", "llvm")
 
@@ -216,7 +215,5 @@ def assert_matches_litert(path, *calls, backends=BACKENDS, tolerance=1e-4, oracl
     for backend in backends:
         model = nnc.compile(path, backend=backend, **options)
         for inputs, wanted in zip(calls, expected, strict=True):
-            results = model(*inputs)
-            results = results if isinstance(results, tuple) else (results,)
-            for got, want in zip(results, wanted, strict=True):
+            for got, want in zip(results_of(model, inputs), wanted, strict=True):
                 assert_matches(got, want, tolerance)
