@@ -1,33 +1,18 @@
-"""Runs docs/passes.md: a block that starts with a file name is saved, and the others are run."""
-
-import re
-import shlex
-import sys
-from pathlib import Path
+"""What the files in docs/passes.md do, beyond the commands that test_manual.py runs."""
 
 import numpy as np
 import pytest
 
 import nncompiler as nnc
-from nncompiler.cli import main
 from nncompiler.ir.parser import parse_graph
 from nncompiler.plugins import load_plugin
 from support.filecheck import assert_same_results, run_ir_test
+from support.manual import ROOT, blocks_of
 from support.plugins import plugin_fixture  # noqa: F401
 from support.tflite_builder import ModelBuilder
 
-ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "custom_pass.py"
-TUTORIAL = (ROOT / "docs" / "passes.md").read_text(encoding="utf-8")
-BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", TUTORIAL, re.MULTILINE | re.DOTALL)
-FILES = {m[1]: code for _, code in BLOCKS if (m := re.match(r"(?:#|//) (\w+\.\w+)\n", code))}
-SCRIPTS = [code for kind, code in BLOCKS if kind == "python" and code not in FILES.values()]
-SESSIONS = [
-    session.split("\n", 1)
-    for kind, code in BLOCKS
-    if kind == "console"
-    for session in re.split(r"^\$ nnc ", code, flags=re.MULTILINE)[1:]
-]
+FILES = {block.file_name: block.code for block in blocks_of("docs/passes.md") if block.file_name}
 
 
 @pytest.fixture(autouse=True)
@@ -35,25 +20,6 @@ def folder(plugin, tmp_path, monkeypatch):
     for name, code in FILES.items():
         plugin(code, name)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield
-    for name in FILES:
-        sys.modules.pop(name.removesuffix(".py"), None)
-
-
-@pytest.mark.parametrize(("command", "shown"), SESSIONS, ids=[command for command, _ in SESSIONS])
-def test_command_prints_what_is_shown(command, shown, capsys):
-    status = main(shlex.split(command))
-    out, err = capsys.readouterr()
-    assert status == ("FAILED" in shown), err + out
-    expected = ".*".join(map(re.escape, re.split(r"\.\.\.\n?", shown)))
-    assert re.fullmatch(expected, err + out, re.DOTALL), err + out
-
-
-def test_scripts_run(capsys):
-    for script in SCRIPTS:
-        exec(script, {})
-    assert "squares 1 " in capsys.readouterr().out
 
 
 def test_the_ir_test_passes_and_can_fail(capsys, tmp_path):
