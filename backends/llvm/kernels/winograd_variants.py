@@ -118,6 +118,8 @@ def choose_variant(anchor: Node[Any], target: Target) -> Variant | None:
         memory = products * taps * depth * outputs * dot_.weight.itemsize / BYTES_PER_CYCLE
         return max(compute, memory) + min(compute, memory) / 4
 
+    # Variants round floats differently, so how a batch is split must not change the choice.
+    images = 1 if x.dtype == F32 else images
     best, least = None, 0.9 * cycles(images * rows * columns, 1, 9)
     for variant in VARIANTS:
         tiles = images * -(-rows // variant.size) * -(-columns // variant.size)
