@@ -42,6 +42,8 @@ class Draft(random.Random):
         self.add = self.builder.add
         self.numbers = np.random.default_rng(seed)
         self.values = list(graph.inputs)
+        self.is_closed = depth > 0
+        """Whether the graph takes no more inputs."""
 
     def chance(self, probability):
         return self.random() < probability
@@ -80,12 +82,12 @@ class Draft(random.Random):
         return self.builder.constant(array, quantization=quantization)
 
     def variable(self, dtype, shape, quantization=None):
-        """A value of this type that is not a constant, unless a nested graph has none."""
+        """A value of this type that is not a constant, unless a closed graph has none."""
         type_ = TensorType(dtype, shape, quantization)
         earlier = [value for value in self.values if value.type == type_]
-        if earlier and (self.depth or self.chance(0.7)):
+        if earlier and (self.is_closed or self.chance(0.7)):
             return self.choice(earlier)
-        if self.depth:
+        if self.is_closed:
             return self.constant(dtype, shape, quantization)
         if len(shape) > 1 and self.chance(0.15) and not quantization:
             perm = tuple(self.sample(range(len(shape)), len(shape)))

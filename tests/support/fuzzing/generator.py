@@ -9,6 +9,7 @@ from nncompiler.runtime.executable import Signature
 
 from . import layers, steps
 from .draft import DTYPES, Draft, random_array
+from .idioms import IDIOMS
 
 LARGEST_VALUE = 60_000
 
@@ -72,7 +73,17 @@ QUANTIZED = (
     *[layers.quantized_contraction] * 3,
     *[layers.quantized_arithmetic, layers.quantized_function] * 2,
 )
+NETWORK = (
+    *[layers.contraction] * 12,
+    layers.pool,
+    steps.elementwise,
+    steps.reduce,
+    steps.gather,
+    *VIEWS,
+)
+"""Layers on one large batch, which the backend may run a few samples at a time."""
 THEMES = (
+    (*VIEWS, *IDIOMS * 2, layers.pool, steps.elementwise, steps.clamp),
     (*VIEWS, *POINTWISE, *INTEGER, *INDEXING, *LAYERS, steps.composite, branch, loop),
     (*VIEWS, *POINTWISE, *INDEXING, steps.composite),
     (*VIEWS, *LAYERS * 2, *POINTWISE),
@@ -100,9 +111,11 @@ def grow(d, length, theme=None):
 def random_graph(seed):
     graph = Graph(f"seed_{seed}")
     d = Draft(graph, seed)
-    theme = d.choice(THEMES)
+    theme = NETWORK if d.chance(0.05) else d.choice(THEMES)
     has_layers = layers.pool in theme or layers.quantized_function in theme
     shape = layers.image_shape(d) if d.chance(0.8 if has_layers else 0.1) else d.shape()
+    if theme is NETWORK:
+        shape = (d.choice((2, 4, 6)), d.randint(1, 9), d.randint(1, 9), d.choice((3, 8, 16)))
     if layers.quantized_function in theme:
         dtype = d.choice((I8, I8, I8, U8, I16))
         first = d.variable(dtype, shape, d.quantization(dtype))
@@ -113,7 +126,9 @@ def random_graph(seed):
         initial = random_array(d.numbers, first.dtype, first.dims)
         variables.append(graph.add_state(initial, f"state{len(variables)}"))
     d.values = d.sample([first, *variables], 1 + len(variables))
-    grow(d, 24 if d.chance(0.02) else d.choice((1, 2, 2, 3, 3, 4, 4, 5, 7)), theme)
+    d.is_closed = theme is NETWORK
+    lengths = (4, 5, 6) if theme is NETWORK else (1, 1, 2, 2, 3, 3, 4, 5, 7)
+    grow(d, 24 if d.chance(0.015) else d.choice(lengths), theme)
     candidates = list(filter(_is_per_tensor, d.values))
     for variable in variables:
         graph.update_state(variable, d.fitted(d.choice(candidates), variable.type))

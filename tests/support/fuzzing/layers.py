@@ -17,7 +17,7 @@ def image_shape(d):
     return d.choice((1, 1, 1, 2, 3)), d.randint(1, side), d.randint(1, side), d.choice(CHANNELS)
 
 
-def _as_image(d, x):
+def as_image(d, x):
     if x.rank == 4 and x.dims[3]:
         return x
     if x.type.size and x.rank:
@@ -59,7 +59,7 @@ def _is_affordable(x, shape):
 def contraction(d, x):
     x = d.converted(x, F32, F32, F32, F64, I8, I8, U8, I16, I32)
     kind, plan = (ops.MatMul, _product) if x.rank > 1 and d.chance(0.35) else (ops.Conv, None)
-    x = x if plan else _as_image(d, x)
+    x = x if plan else as_image(d, x)
     keywords, shape = (plan or _convolution)(d, x)
     if not _is_affordable(x, shape):
         return None
@@ -92,7 +92,7 @@ def large_convolution(d, x):
 
 
 def pool(d, x):
-    x = _as_image(d, computable(d, x))
+    x = as_image(d, computable(d, x))
     window, keywords = _window(d, x)
     kind = d.choice(("max", "max", "sum", "mean"))
     if kind == "mean":
@@ -101,7 +101,7 @@ def pool(d, x):
 
 
 def image_composite(d, x):
-    x = _as_image(d, d.converted(x, F32))
+    x = as_image(d, d.converted(x, F32))
     if not x.type.size:
         return None
     _, height, width, channels = x.dims
@@ -134,7 +134,7 @@ def _wrap(d, op, x, *others, scale=None):
 
 def quantized_contraction(d, x):
     is_dense = x.rank > 1 and d.chance(0.3)
-    x = _quantized(d, x if is_dense else _as_image(d, x))
+    x = _quantized(d, x if is_dense else as_image(d, x))
     keywords, shape = _product(d, x) if is_dense else _convolution(d, x)
     shape = shape[-2:] if is_dense else shape
     if not (math.prod(shape) and _is_affordable(x, shape)):

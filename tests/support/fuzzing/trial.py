@@ -48,7 +48,7 @@ class Trial:
         rng = random.Random(f"trial {seed}")
         pipeline = rng.choice([*PIPELINES, *["default"] * 3])
         machine = rng.choice([*machines(), *["host"] * 4])
-        return cls(seed, pipeline, machine, rng.choice([1] * 10 + [2, 3]), rng.random() < 0.25)
+        return cls(seed, pipeline, machine, rng.choice([1] * 10 + [2, 3]), rng.random() < 0.4)
 
     def expected(self, graph):
         """The inputs and bounded outputs of two calls; three if there is state."""
