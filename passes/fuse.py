@@ -73,8 +73,8 @@ class _Grouping:
                 or node.output.shape != anchor.output.shape
             ):
                 break
-            # A table lookup needs many registers, and is quicker in a loop of its own.
-            if isinstance(node.op, ops.Lookup):
+            # These need many registers, and are quicker in a loop of their own.
+            if isinstance(node.op, ops.Lookup | ops.Erf):
                 break
             group.append(node)
             waiting.remove(node)

@@ -9,6 +9,9 @@ from nncompiler.runtime.abi import aligned_bytes
 
 from .views import Buffer
 
+CENTRING_ALLOWANCE = 1.15
+"""How much larger the arena may grow so that threads keep to their own parts of it."""
+
 
 def round_up(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment
@@ -34,7 +37,9 @@ def place_weights(buffers: Iterable[Buffer], start: int, alignment: int) -> Arra
     return block
 
 
-def place_in_arena(lifetimes: Mapping[Buffer, tuple[int, int]], alignment: int) -> int:
+def place_in_arena(
+    lifetimes: Mapping[Buffer, tuple[int, int]], alignment: int, threaded: bool = False
+) -> int:
     """Buffers that are never live together may overlap. Returns the arena's size."""
     orders = [
         sorted(lifetimes, key=lambda buffer: -buffer.size),
@@ -47,25 +52,48 @@ def place_in_arena(lifetimes: Mapping[Buffer, tuple[int, int]], alignment: int) 
     size, offsets = min(
         (_first_fit(order, lifetimes, alignment) for order in orders), key=lambda fit: fit[0]
     )
+    if threaded:
+        centred = _first_fit(orders[0], lifetimes, alignment, centred=True)
+        size, offsets = centred if centred[0] <= CENTRING_ALLOWANCE * size else (size, offsets)
     for buffer, offset in offsets.items():
         buffer.offset = offset
     return size
 
 
 def _first_fit(
-    order: Sequence[Buffer], lifetimes: Mapping[Buffer, tuple[int, int]], alignment: int
+    order: Sequence[Buffer],
+    lifetimes: Mapping[Buffer, tuple[int, int]],
+    alignment: int,
+    centred: bool = False,
 ) -> tuple[int, dict[Buffer, int]]:
-    firsts, lasts = (
-        np.array([lifetimes[buffer] for buffer in order], np.int32).reshape(-1, 2).T.copy()
-    )
+    """If `centred`, a buffer shares its middle with a larger one where it can.
+
+    Threads split every buffer in order, so the same thread then writes the same memory from layer
+    to layer, and cache lines do not travel between cores.
+    """
+    spans = np.array([lifetimes[buffer] for buffer in order], np.int32).reshape(-1, 2)
+    firsts, lasts = spans.T.copy()
     starts, ends = np.zeros((2, len(order)), np.int64)
+    middles: list[int] = []
     for at, buffer in enumerate(order):
         size = round_up(buffer.size, alignment)
         (live,) = np.nonzero((firsts[:at] <= lasts[at]) & (lasts[:at] >= firsts[at]))
-        offset = 0
-        for start, end in sorted(zip(starts[live].tolist(), ends[live].tolist(), strict=True)):
-            if offset + size <= start:
+        taken = sorted(zip(starts[live].tolist(), ends[live].tolist(), strict=True))
+        for middle in middles[:8]:
+            offset = (middle - size // 2) // alignment * alignment
+            if all(offset + size <= start or end <= offset for start, end in taken):
                 break
-            offset = max(offset, end)
+        else:
+            offset = _lowest_gap(taken, size)
+            middles += [offset + size // 2] * centred
         starts[at], ends[at] = offset, offset + size
     return int(ends.max(initial=0)), dict(zip(order, starts.tolist(), strict=True))
+
+
+def _lowest_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
+    offset = 0
+    for start, end in taken:
+        if offset + size <= start:
+            break
+        offset = max(offset, end)
+    return offset

@@ -141,7 +141,7 @@ class Program:
             for buffer in used
             if buffer.slot == Slot.ARENA
         }
-        return place_in_arena(self.lifetimes, self.target.alignment)
+        return place_in_arena(self.lifetimes, self.target.alignment, self.options.threads > 1)
 
     def _place_weights(self) -> Array:
         dtype = self.target.index_dtype

@@ -1,6 +1,6 @@
 """The loops of a direct convolution or matrix multiplication, which need no im2col copy.
 
-for each set of weights (batch, group):
+for each set of weights (batch, group), and each thread's band of pixels:
   for each section of output channels, whose weights stay in the second-level cache:
     for each tile of pixels:
       for each block of channels in the section:
@@ -89,6 +89,10 @@ class LoopNest:
             self.steps * self.block * 4 if self.packed is None else self.packed[0, 0].nbytes
         )
         self.per_section = blocks_per_section(self.blocks, block_bytes, self.tiles, self.target)
+        # A thread that keeps to its band of the image finds the last layer's rows in its own cache.
+        has_bands = self.per_section < self.blocks and self.tiles >= 8 * self.k.threads
+        self.bands = self.k.threads if has_bands else 1
+        self.band_tiles = -(-self.tiles // self.bands)
 
     def _schedule(self) -> None:
         arithmetic, target, (x, weights, *_) = (
@@ -140,9 +144,11 @@ class LoopNest:
 
     def emit(self) -> None:
         k, shape, x = self.k, self.shape, self.operands[0]
-        extents = (*shape.batch, shape.groups, -(-self.blocks // self.per_section), self.tiles)
+        sections = -(-self.blocks // self.per_section)
+        extents = (*shape.batch, shape.groups, self.bands, sections, self.band_tiles)
         with k.units(math.prod(extents)) as unit:
-            *batch, group, section, number = unit.unravel(extents)
+            *batch, group, band, section, turn = unit.unravel(extents)
+            number = band * self.band_tiles + turn
             own_inputs = k.tensor(x) + group * (x.shape[-1] // shape.groups)
             for first, rows in self._pixel_tile(number):
                 pixels = [[*batch, *(first + row).unravel(shape.pixels)] for row in range(rows)]
@@ -151,15 +157,16 @@ class LoopNest:
                 for place in self._blocks_of(section):
                     block = _Block(batch, group, *place)
                     totals = self._first_totals(block, rows, pixel_terms)
-                    self._multiply(totals, inputs, self._weights(block, number))
+                    self._multiply(totals, inputs, self._weights(block, turn))
                     self._finish(totals, pixels, block)
 
     def _pixel_tile(self, number: Index) -> Iterator[tuple[Index, int]]:
-        rows = self.tiling.rows
-        if overlaps(self.pixels, rows):
-            yield self.k.minimum(number * rows, self.pixels - rows), rows
-        else:
-            yield from self.k.tile_at(number, self.pixels, rows)
+        k, rows = self.k, self.tiling.rows
+        with k.when(k.scalar(number) < self.tiles) if self.tiles % self.bands else nullcontext():
+            if overlaps(self.pixels, rows):
+                yield k.minimum(number * rows, self.pixels - rows), rows
+            else:
+                yield from k.tile_at(number, self.pixels, rows)
 
     def _blocks_of(self, section: Index) -> Iterator[tuple[Index, int]]:
         k, (whole, rest) = self.k, divmod(self.channels, self.block)
@@ -229,7 +236,7 @@ class LoopNest:
         ]
         return dot(block.batch, broadcast_strides(strides, len(block.batch)))
 
-    def _weights(self, block: _Block, tile_number: Index) -> WeightLoader:
+    def _weights(self, block: _Block, turn: Index) -> WeightLoader:
         if self.packed is None:
             return self._plain_weights(block)
         packed, dot_, lanes = self.packed, self.arithmetic.dot, self.target.lanes
@@ -240,11 +247,9 @@ class LoopNest:
         )
         panel = (self.k.table(packed) + offset).pinned()
         # While a section is in use, its tiles take turns to fetch the next one from memory.
-        share = -(-step_size // self.tiles)
+        share = -(-step_size // self.band_tiles)
         streams = self.per_section < self.blocks and self.tiles > 1
-        ahead = (
-            panel + self.per_section * block_size + tile_number * (share * self.steps)
-        ).pinned()
+        ahead = (panel + self.per_section * block_size + turn * (share * self.steps)).pinned()
 
         def load(step: Index) -> list[Vec]:
             if streams and not (self.is_fast and step.constant):

@@ -63,10 +63,50 @@ class PointwiseKernel(Kernel):
 
 def emit_copy(k: KernelBuilder, source: View, destination: View) -> None:
     loops = merge_axes(source.shape, [source.strides, destination.strides])
+    long = [axis for axis, extent in loops.items() if extent >= k.target.lanes > 1]
+    reads, writes = ([axis for axis in long if v.strides[axis] == 1] for v in (source, destination))
+    if reads and writes and reads != writes:
+        _emit_transpose(k, source, destination, loops, reads[0], writes[0])
+        return
     for point in sweep(k, len(source.shape), loops, k.target.width):
         stored = k.load(source, point.index, point.lanes, point.axis)
         converted = shift(stored, destination.bias - source.bias, destination.storage)
         k.store(destination, point.index, converted, point.axis)
+
+
+def _emit_transpose(
+    k: KernelBuilder,
+    source: View,
+    destination: View,
+    loops: Mapping[int, int],
+    read: int,
+    write: int,
+) -> None:
+    """Square tiles, loaded along one axis and stored along the other. The last ones overlap."""
+    size, rank = k.target.lanes, len(source.shape)
+    others = {axis: extent for axis, extent in loops.items() if axis not in (read, write)}
+    extents = [*others.values(), -(-loops[read] // size)]
+    with k.units(math.prod(extents)) as unit, k.loop(-(-loops[write] // size)) as column:
+        *outer, row = unit.unravel(extents)
+        corner = dict(zip(others, outer, strict=True))
+        for axis, tile in ((read, row), (write, column)):
+            corner[axis] = k.minimum(tile * size, loops[axis] - size)
+        vectors = [
+            k.load(source, place(rank, corner | {write: corner[write] + at}), size, read)
+            for at in range(size)
+        ]
+        # Each round swaps the off-diagonal blocks of one size.
+        for block in (1 << bit for bit in range(size.bit_length() - 1)):
+            low = [lane + (size - block) * bool(lane & block) for lane in range(size)]
+            vectors = [
+                vectors[at & ~block].shuffle(
+                    (lane + (at & block) for lane in low), vectors[at | block]
+                )
+                for at in range(size)
+            ]
+        for at, vector in enumerate(vectors):
+            converted = shift(vector, destination.bias - source.bias, destination.storage)
+            k.store(destination, place(rank, corner | {read: corner[read] + at}), converted, write)
 
 
 def emit_fill(k: KernelBuilder, boxes: Sequence[View], value: float) -> None:

@@ -119,10 +119,13 @@ def choose_batching(
         most = max(room // (positions * (product.steps + product.columns) * 4), 8)
     most = min(most, product.rows)
     batch = min(range(most // 2 + 1, most + 1), key=cycles)
+    if threads > 1 and product.rows >= 16 * threads:
+        turns = -(-product.rows // (batch * threads))
+        batch = -(-product.rows // (turns * threads))
     block = tiling(batch).vectors * target.lanes
     blocks = -(-product.columns // block)
     limit = target.level2_bytes // 2 // (positions * batch * block * 4)
-    if threads > 1 and product.rows < 2 * threads * batch:
+    if threads > 1 and product.rows < 16 * threads:
         limit = min(limit, blocks // threads)
     per_section = max(count for count in range(1, max(limit, 1) + 1) if blocks % count == 0)
     return batch, per_section, tiling(batch)

@@ -141,7 +141,10 @@ class DepthwiseKernel(WindowKernel):
         self.macs = region.result.type.size * len(self.weights)
         pairs = pair_dot and max(self.window) <= LARGEST_UNROLLED_WINDOW
         self.arithmetic = Arithmetic.choose(self.anchor, [pair_dot] if pair_dot and pairs else [])
-        self.width = target.lanes if self.anchor.output.dtype.kind == "f" else target.width
+        # Narrow steps leave registers for more pixels, but come back to each cache line.
+        revisits_hurt = self.anchor.output.dims[2] >= 28 or channels % 256 == 0
+        is_narrow = self.anchor.output.dtype.kind == "f" and not revisits_hurt
+        self.width = target.lanes if is_narrow else target.width
         self.demands[0] = window_demand(self, self.window, self.arithmetic)
         self.term = self.arithmetic.constant_term(self.anchor, lambda _: self.weights.sum(0, I64))
 
@@ -222,7 +225,7 @@ class DepthwiseKernel(WindowKernel):
                 pairs = [((0, tap), (1, tap)) for tap in range(width)]
                 multiply(inputs + down * (2 * row_step), table + down * (width * pair_size), pairs)
         if height % 2:
-            # An odd tap out is paired with the one before it, an interleave that the next pixel needs.
+            # An odd tap out joins the one before it: the next pixel needs that interleave too.
             seconds = [min(tap + 1, width - 1) for tap in range(0, width, 2)]
             pairs = [((0, max(second - 1, 0)), (0, second)) for second in seconds]
             multiply(

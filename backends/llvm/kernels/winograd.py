@@ -87,7 +87,11 @@ class _Stages:
     def emit(self) -> None:
         k, batch, batches = self.k, self.batch, -(-self.tiles // self.batch)
         # With few batches, threads share the sections, and each transforms the inputs itself.
-        shares = k.threads if batches < 2 * k.threads and self.sections % k.threads == 0 else 1
+        shares = (
+            k.threads
+            if batches % k.threads and batches < 2 * k.threads and self.sections % k.threads == 0
+            else 1
+        )
         with k.units(batches * shares) as unit:
             number, share = unit.unravel((batches, shares))
             first, own = number * batch, self.sections // shares

@@ -108,8 +108,8 @@ def test_memory_that_was_never_written_is_noticed():
 def test_a_read_after_the_end_of_a_lifetime_is_noticed():
     place = program.place_in_arena
 
-    def end_early(lifetimes, alignment):
-        size = place(lifetimes, alignment)
+    def end_early(lifetimes, *rest):
+        size = place(lifetimes, *rest)
         lifetimes.update({buffer: (first, first) for buffer, (first, _) in lifetimes.items()})
         return size
 
