@@ -162,3 +162,14 @@ def test_importing_loads_no_heavy_library():
         "PIL",
     }
     assert not heavy & {name.partition(".")[0] for name in loaded if name != "google"}
+
+
+def test_a_graph_optimised_with_open_shapes_still_specialises():
+    def flatten(b, x):
+        sizes = b.add(ops.Gather(), b.add(ops.ShapeOf(), x), np.int32([0]))
+        return ops.late_bound(b, ops.Reshape(()), x, shape=(sizes + 1) * 3 - 3)
+
+    graph = trace(flatten, [TensorType(np.float32, (None, 3))])
+    nnc.Pipeline.parse("default").run(graph)
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.testing.assert_array_equal(nnc.compile(graph)(x), x.ravel(), strict=True)

@@ -107,7 +107,7 @@ class Builder:
 
 def _is_foldable(op: Op) -> bool:
     """Nested graphs may loop for ever, and some ops have no meaning until a pass gives one."""
-    attributes = vars(op).values()
+    attributes = () if getattr(op, "always_ends", False) else vars(op).values()
     return hasattr(op, "evaluate") and not any(isinstance(a, Graph | Op) for a in attributes)
 
 

@@ -41,6 +41,7 @@ def _check_alike(first: Sequence[TensorType], second: Sequence[TensorType], what
 class Fused(Op):
     """Ops that a backend runs as one kernel, without storing the values between them."""
 
+    always_ends = True
     body: Graph
 
     def result_types(self, operands: Sequence[Value]) -> tuple[TensorType, ...]:
