@@ -19,6 +19,8 @@ from nncompiler.ir import Builder, DType, Graph, TensorType, Value
 from nncompiler.ir.types import F32, I32, U8, Shape
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_FREEZER_PLACEHOLDER = "unused_control_flow_input"
+"""TensorFlow 2 leaves placeholders of this name behind when it freezes a loop or a branch."""
 
 _NO_RESULT = (
     *PLACEHOLDERS,
@@ -76,7 +78,9 @@ class Boundary:
         chosen = set(self.needed_inputs(outputs)) | {
             tensor
             for tensor in self._declared_inputs or self._candidates
-            if tensor.node not in self._read_nodes and not isinstance(self._dtype(tensor), str)
+            if tensor.node not in self._read_nodes
+            and not isinstance(self._dtype(tensor), str)
+            and _FREEZER_PLACEHOLDER not in tensor.node
         }
         return [tensor for tensor in self._candidates if tensor in chosen]
 

@@ -98,6 +98,11 @@ def test_default_outputs_are_the_unread_results(tmp_path):
     check(model.run({"x": X})["rows"], X[0])
 
 
+def test_placeholders_left_by_freezing_a_loop_are_no_inputs(tmp_path):
+    model = compile_graph(tmp_path, *NETWORK, placeholder("unused_control_flow_input_1", None))
+    assert names(model.inputs) == ["x"]
+
+
 def test_names_are_kept_as_spelled_and_inputs_take_either_spelling(tmp_path):
     model = compile_graph(tmp_path, *NETWORK, outputs=["y:0", "sum"], input_shapes={"x:0": (2, 3)})
     assert list(model.run({"x:0": X})) == list(model.run({"x": X})) == ["y:0", "sum"]
