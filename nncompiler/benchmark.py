@@ -1,4 +1,4 @@
-"""Timing that is fair to every contestant, and inputs to time a model on."""
+"""Timing that is fair to every contestant."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -6,29 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncompiler.ir.types import Array, TensorType
-from nncompiler.runtime.executable import Executable
-from nncompiler.verify.samples import sample_inputs
-
 MIN_ROUNDS = 5
 TURN_SECONDS = 0.03
 _SHORTEST_SAMPLE = 1e-4
 """Quicker calls are timed several at once, so that reading the clock does not count."""
 _IDLE_WINDOW = 0.011
 """Longer than a scheduler tick, which is when other threads' CPU time is booked."""
-
-
-def random_inputs(executable: Executable) -> list[Array]:
-    """Seeded inputs that the model accepts. Its state is left as it began."""
-    types = [TensorType(s.dtype, s.shape, s.quantization) for s in executable.signature.inputs]
-
-    def first_call(inputs: Sequence[Array]) -> list[Array]:
-        try:
-            return executable.run(inputs)
-        finally:
-            executable.reset()
-
-    return sample_inputs(types, first_call)
 
 
 @dataclass(frozen=True)

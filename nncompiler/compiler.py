@@ -40,8 +40,8 @@ class Compiler:
         Pipeline(step for step in self.pipeline.passes if step.changes_results).run(graph)
         return Signature.of(graph)
 
-    def lower(self, shapes: InputShapes) -> Graph:
-        """The graph as the backend gets it."""
+    def build(self, shapes: InputShapes) -> Graph:
+        """The graph as imported, with every input's shape fixed."""
         with located(self.label):
             for spec in self.open_inputs(shapes):
                 example = ",".join(str(size or 1) for size in spec.shape or (1, 224, 224, 3))
@@ -49,7 +49,12 @@ class Compiler:
                     f"input {spec.name!r} has shape {format_shape(spec.shape)}\n"
                     f"  give its shape with --input-shape {spec.name}={example}"
                 )
-            graph = self.source.build(shapes)
+            return self.source.build(shapes)
+
+    def lower(self, shapes: InputShapes) -> Graph:
+        """The graph as the backend gets it."""
+        graph = self.build(shapes)
+        with located(self.label):
             self.pipeline.run(graph)
             check_lowered(graph)
         return graph

@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,10 +12,10 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from nncompiler.benchmark import random_inputs, time_interleaved, time_steps
+from nncompiler.benchmark import time_interleaved, time_steps
 from nncompiler.cli.console import say, table, working
 from nncompiler.cli.data import DataOptions
-from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
+from nncompiler.cli.options import BackendOptions, ModelOptions, Peer, Tolerance, value_option
 from nncompiler.errors import Error, located
 from nncompiler.importers.source import ImportOptions, InputShapes
 from nncompiler.ir import Array
@@ -24,10 +23,7 @@ from nncompiler.peers import LiteRT
 from nncompiler.report.text import format_seconds, format_sources
 from nncompiler.runtime.executable import Executable, Signature
 from nncompiler.verify.compare import output_difference
-
-
-class Peer(StrEnum):
-    LITERT = "litert"
+from nncompiler.verify.samples import random_inputs
 
 
 def bench(
@@ -38,10 +34,7 @@ def bench(
     no_reference: Annotated[
         bool, Option("--no-reference", help="Neither check against the reference nor time it.")
     ] = False,
-    tolerance: Annotated[
-        float,
-        Option(metavar="RATIO", min=0, help="Float error allowed, over the largest magnitude."),
-    ] = 1e-4,
+    tolerance: Tolerance = 1e-4,
     seconds: Annotated[
         float, Option(metavar="S", min=0, max=3600, help="About how long to measure.")
     ] = 2.0,

@@ -1,25 +1,21 @@
-"""The files given with `-i`, matched to a model's inputs; and `.npz` files written."""
+"""The files given with `-i`, matched to a model's inputs."""
 
 import re
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
-from tokenize import TokenError
 from typing import Annotated
 
 import numpy as np
 import typer
 
 from nncompiler.cli.images import IMAGE_SUFFIXES, Picture
+from nncompiler.cli.numpy_files import load_arrays
 from nncompiler.cli.options import ModelOptions, value_option
 from nncompiler.errors import Error, located, unknown_name
-from nncompiler.files import atomic_write, read_bytes
+from nncompiler.files import read_bytes
 from nncompiler.importers.source import InputShapes, Source, fits
 from nncompiler.ir.types import F32, Array, TensorType, dtype_range, format_shape
-from nncompiler.report.text import printable
 from nncompiler.runtime.executable import TensorSpec
 
 _NUMBERED_KEY = re.compile(r"(?:arr_|in|input)(\d+)")
@@ -96,7 +92,7 @@ class DataOptions:
         with located(model.path):
             specs = source.inputs()
         files = self.read(specs, source.input_name)
-        return files, model.shapes(source, shapes_of(files, specs))
+        return files, model.shapes(source, _shapes_of(files, specs))
 
     def arrays(self, files: Sequence[InputFile], specs: Sequence[TensorSpec]) -> list[Array]:
         """The files' contents, exactly as a model compiled for `specs` takes them."""
@@ -129,7 +125,7 @@ class DataOptions:
         return black, white
 
 
-def shapes_of(files: Sequence[InputFile], specs: Sequence[TensorSpec]) -> InputShapes:
+def _shapes_of(files: Sequence[InputFile], specs: Sequence[TensorSpec]) -> InputShapes:
     """The shapes that the data gives to the inputs with open dimensions."""
     shapes = {}
     for file, spec in zip(files, specs, strict=True):
@@ -165,7 +161,7 @@ def _read_file(
             return [(name, Picture(path, content))]
         if suffix not in (".npy", ".npz"):
             return [(name, content)]
-        arrays = _load_numpy(content)
+        arrays = load_arrays(content)
         if known := [key for key in (names if name is None else [name]) if key in arrays]:
             return [(key, arrays[key]) for key in known]
         if len(arrays) == 1:
@@ -177,22 +173,6 @@ def _read_file(
                 "  name the arrays after the inputs, or arr_0, arr_1, ... in their order"
             )
         return [(None, numbered[number]) for number in sorted(numbered)]
-
-
-def _load_numpy(content: bytes) -> dict[str, Array]:
-    damaged = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
-    if not content.startswith((b"\x93NUMPY", b"PK")):
-        raise Error("is not a NumPy file; for raw bytes, end its name in .bin")
-    try:
-        loaded = np.load(BytesIO(content))
-        arrays = {".": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (*damaged, RuntimeError) as error:
-        raise Error(f"cannot read the arrays: {error}") from None
-    return {
-        key: array.astype(array.dtype.newbyteorder("="), copy=False)
-        for key, array in arrays.items()
-        if isinstance(array, np.ndarray)
-    }
 
 
 def _from_raw(content: bytes, type_: TensorType) -> Array:
@@ -226,17 +206,3 @@ def _check_dtype(array: Array, spec: TensorSpec) -> None:
         can_quantize = spec.quantization and array.dtype.kind == "f"
         way_out = "add --quantize" if can_quantize else f"save it with .astype('{spec.dtype}')"
         raise Error(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}\n  {way_out}")
-
-
-def write_npz(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
-    """Write the arrays in order. Unlike `np.savez`, this takes any names, even repeated ones."""
-    taken = {""}
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for index, (name, array) in enumerate(arrays):
-            # Unzipping the file must not write outside the folder.
-            key = printable(name)[:1000].replace("..", "__").lstrip("/")
-            while key in taken:
-                key = f"{key or 'arr'}_{index}"
-            taken.add(key)
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)

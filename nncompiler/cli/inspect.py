@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from nncompiler.cli.console import heading, say, table, working
-from nncompiler.cli.data import write_npz
+from nncompiler.cli.numpy_files import write_npz
 from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
 from nncompiler.errors import Error, located
 from nncompiler.importers.source import InputShapes, Source

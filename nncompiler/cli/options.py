@@ -7,6 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +52,17 @@ def _flag(name: str, help_: str) -> Any:
 
 def value_option(*names: str, metavar: str, help: str, **settings: Any) -> Any:
     return Option(*names, metavar=metavar, help=help, show_default=False, **settings)
+
+
+class Peer(StrEnum):
+    """What `--against` compares with."""
+
+    LITERT = "litert"
+
+
+Tolerance = Annotated[
+    float, Option(metavar="RATIO", min=0, help="Float error allowed, over the largest magnitude.")
+]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import numpy as np
 import typer
 
 from nncompiler.cli.console import heading, say, working
-from nncompiler.cli.data import DataOptions, write_npz
+from nncompiler.cli.data import DataOptions
+from nncompiler.cli.numpy_files import write_npz
 from nncompiler.cli.options import BackendOptions, ModelOptions, value_option
 from nncompiler.errors import Error, located
 from nncompiler.files import read_bytes

@@ -1,24 +1,19 @@
 """`nnc verify`: name the first pass or layer at which a model's results go wrong."""
 
 from dataclasses import replace
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from nncompiler.cli.console import say
-from nncompiler.cli.data import DataOptions, shapes_of
-from nncompiler.cli.options import BackendOptions, ModelOptions
+from nncompiler.cli.data import DataOptions
+from nncompiler.cli.options import BackendOptions, ModelOptions, Peer, Tolerance
 from nncompiler.errors import Error, located
 from nncompiler.files import read_bytes
 from nncompiler.runtime.executable import Signature
-from nncompiler.verify import check_compilation, imported_graph, random_samples
+from nncompiler.verify import check_compilation, random_samples
 from nncompiler.verify.compare import Finding
-
-
-class Peer(StrEnum):
-    LITERT = "litert"
 
 
 def verify(
@@ -28,10 +23,7 @@ def verify(
     against: Annotated[
         Peer | None, Option(help="Also compare each layer with LiteRT's reference kernels.")
     ] = None,
-    tolerance: Annotated[
-        float,
-        Option(metavar="RATIO", min=0, help="Float error allowed, over the largest magnitude."),
-    ] = 1e-4,
+    tolerance: Tolerance = 1e-4,
     samples: Annotated[
         int, Option(metavar="N", min=1, help="How many random inputs to try, without -i.")
     ] = 3,
@@ -39,13 +31,11 @@ def verify(
 ) -> None:
     """Compare results; name the first pass or layer that goes wrong."""
     compiler = backend.compiler(model)
-    specs = compiler.source.inputs()
-    files = data.read(specs) if data.data or data.more_data else []
-    shapes = model.shapes(compiler.source, shapes_of(files, specs) if files else {})
+    source = compiler.source
+    files, shapes = data.read_for(model, source) if data.data else ([], model.shapes(source))
     asked_for_by_flags = [step.name for step in replace(model, passes="").pipeline().passes]
     findings: list[Finding] = []
-    with located(model.path):
-        graph = imported_graph(compiler, shapes)
+    graph = compiler.build(shapes)
     given = [data.arrays(files, Signature.of(graph).inputs)] if files else None
     with located(model.path):
         inputs = given or random_samples(graph, samples, seed)

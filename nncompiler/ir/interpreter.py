@@ -1,6 +1,6 @@
 """Runs a graph op by op with NumPy: the reference backend, and constant folding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from nncompiler.errors import Error, located
 from nncompiler.ir.graph import Graph, Node, Value
 from nncompiler.ir.op import Op, as_tuple
 from nncompiler.ir.types import Array, TensorType
-
-Observer = Callable[[Node[Op], Sequence[Array]], None]
 
 
 def evaluate_op(op: Op, arrays: Sequence[Array], types: Sequence[TensorType]) -> list[Array]:
@@ -28,8 +26,8 @@ def evaluate_op(op: Op, arrays: Sequence[Array], types: Sequence[TensorType]) ->
 class Interpreter:
     """Calls take the graph's inputs and return its outputs, state variables included."""
 
-    def __init__(self, graph: Graph, observer: Observer | None = None) -> None:
-        self._graph, self._observer = graph, observer
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self._nodes = graph.nodes()
         last_user = {
             value: node for node in [*self._nodes, graph.terminator] for value in node.inputs
@@ -48,8 +46,6 @@ class Interpreter:
                 operands = [arrays[value] for value in node.inputs]
                 results = evaluate_op(node.op, operands, [value.type for value in node.outputs])
             arrays.update(zip(node.outputs, results, strict=True))
-            if self._observer:
-                self._observer(node, results)
             for value in self._dead_after.get(node, ()):
                 del arrays[value]
         return [arrays[value] for value in self._graph.outputs]

@@ -46,16 +46,21 @@ class Quantized(Op):
     high: float = math.inf
 
     def result_types(self, operands: Sequence[Value]) -> tuple[TensorType, ...]:
-        scratch = Builder(Graph())
-        real = [
-            scratch.graph.add_input(value.type.with_dtype(F32))
-            if value.type.quantization
-            else scratch.graph.add_input(value.type)
-            if value.constant is None
-            else scratch.constant(value.constant)
-            for value in operands
-        ]
         return tuple(
             type_.with_dtype(self.dtype, self.quantization) if type_.dtype.kind == "f" else type_
-            for type_ in self.op.result_types(real)
+            for type_ in self.op.result_types(as_real(operands))
         )
+
+
+def as_real(operands: Sequence[Value]) -> list[Value]:
+    """Stand-ins in a graph of their own, with float32 for each quantized type."""
+    scratch = Builder(Graph())
+
+    def stand_in(x: Value) -> Value:
+        if x.type.quantization:
+            return scratch.graph.add_input(x.type.with_dtype(F32))
+        if x.constant is not None:
+            return scratch.constant(x.constant)
+        return scratch.graph.add_input(x.type)
+
+    return list(map(stand_in, operands))

@@ -10,7 +10,7 @@ from nncompiler.ir import Array, Builder, Composite, TensorType, Value
 from nncompiler.ir.types import F32, I32
 from nncompiler.ops.integer import round_half_away
 from nncompiler.ops.movement import Gather
-from nncompiler.ops.shorthand import along, cast, extent
+from nncompiler.ops.shorthand import along, apply, cast, extent
 
 
 class Resize(Composite):
@@ -30,7 +30,7 @@ class Resize(Composite):
         resize_axis = self._nearest if self.method == "nearest" else self._bilinear
         for axis in (2, 1):
             if extent(x, axis) != self.size[axis - 1] or self._shifts_pixels:
-                x = resize_axis(b, x, axis)
+                x = resize_axis(x, axis)
         return x
 
     @property
@@ -47,14 +47,14 @@ class Resize(Composite):
         centres = np.arange(new, dtype=F32) + (0.5 if self.half_pixel_centers else 0)
         return np.asarray(centres * scale)
 
-    def _nearest(self, b: Builder, x: Value, axis: int) -> Value:
+    def _nearest(self, x: Value, axis: int) -> Value:
         positions = self._positions(x, axis)
-        return _pixels(b, x, axis, round_half_away(positions) if self.align_corners else positions)
+        return pixels_at(x, axis, round_half_away(positions) if self.align_corners else positions)
 
-    def _bilinear(self, b: Builder, x: Value, axis: int) -> Value:
+    def _bilinear(self, x: Value, axis: int) -> Value:
         positions = self._positions(x, axis) - (0.5 if self.half_pixel_centers else 0)
         fractions = (positions - np.floor(positions)).astype(x.dtype)
-        low, high = (_pixels(b, x, axis, nearby(positions)) for nearby in (np.floor, np.ceil))
+        low, high = (pixels_at(x, axis, nearby(positions)) for nearby in (np.floor, np.ceil))
         return low + (high - low) * fractions.reshape(along(axis, 4, len(fractions)))
 
     def open_result(self, *types: TensorType) -> TensorType:
@@ -62,5 +62,6 @@ class Resize(Composite):
         return (types[0] if keeps_type else types[0].with_dtype(F32)).with_shape((None,) * 4)
 
 
-def _pixels(b: Builder, x: Value, axis: int, positions: Array) -> Value:
-    return b.add(Gather(axis), x, np.clip(positions, 0, extent(x, axis) - 1).astype(I32))
+def pixels_at(x: Value, axis: int, positions: Array) -> Value:
+    """Positions outside the image take its edge."""
+    return apply(Gather(axis), x, np.clip(positions, 0, extent(x, axis) - 1).astype(I32))

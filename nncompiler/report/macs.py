@@ -2,13 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 
 from nncompiler import ops
 from nncompiler.errors import Error, NotStaticError
 from nncompiler.importers.source import SourceOperator
-from nncompiler.ir import Builder, Composite, Graph, Node, Op, TensorType, Value
-from nncompiler.ir.types import F32
+from nncompiler.ir import Composite, Graph, Node, Op, TensorType
+from nncompiler.ops.quantized import as_real
 
 
 def macs_by_source(graph: Graph) -> Counter[str]:
@@ -24,7 +23,7 @@ def _count(node: Node[Op]) -> int:
     op, operands = node.op, node.inputs
     try:
         if isinstance(op, ops.Quantized):
-            op, operands = op.op, _as_real(operands)
+            op, operands = op.op, tuple(as_real(operands))
         if isinstance(op, ops.Conv):
             return node.output.type.size * math.prod(operands[1].dims[:3])
         if isinstance(op, ops.MatMul):
@@ -36,14 +35,6 @@ def _count(node: Node[Op]) -> int:
     except Error:
         pass  # The shapes are open, or the op is a plugin's that has no decomposition.
     return 0
-
-
-def _as_real(operands: Sequence[Value]) -> tuple[Value, ...]:
-    builder = Builder(Graph())
-    return tuple(
-        builder.graph.add_input(value.type.with_dtype(F32)) if value.type.quantization else value
-        for value in operands
-    )
 
 
 def estimate_macs(operator: SourceOperator) -> int:

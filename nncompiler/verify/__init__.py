@@ -1,34 +1,21 @@
 """Finds the first pass or layer at which a model's results go wrong."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from nncompiler.backend import check_lowered
 from nncompiler.compiler import Compiler
 from nncompiler.errors import Error
-from nncompiler.importers.source import InputShapes
-from nncompiler.ir import Array, Graph, TensorType
+from nncompiler.ir import Graph
 from nncompiler.pipeline import Pipeline
 from nncompiler.verify.compare import Finding, Samples, on_reference
 from nncompiler.verify.kernels import KernelChecker
 from nncompiler.verify.passes import PassChecker
-from nncompiler.verify.samples import sample_inputs
-
-
-def imported_graph(compiler: Compiler, shapes: InputShapes) -> Graph:
-    if compiler.open_inputs(shapes):
-        compiler.lower(shapes)  # Raises the error that says how to give the shapes.
-    return compiler.source.build(shapes)
+from nncompiler.verify.samples import random_inputs
 
 
 def random_samples(graph: Graph, count: int, seed: int) -> Samples:
     executable = on_reference(graph)
-    types = [TensorType(s.dtype, s.shape, s.quantization) for s in executable.signature.inputs]
-
-    def first_call(inputs: Sequence[Array]) -> list[Array]:
-        executable.reset()
-        return executable.run(inputs)
-
-    return [sample_inputs(types, first_call, seed + index) for index in range(count)]
+    return [random_inputs(executable, seed + index) for index in range(count)]
 
 
 def check_compilation(

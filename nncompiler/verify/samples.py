@@ -1,12 +1,11 @@
 """Seeded random inputs that a model accepts."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
 from nncompiler.errors import Error
 from nncompiler.ir import Array, TensorType
 from nncompiler.ir.types import dtype_range
+from nncompiler.runtime.executable import Executable
 
 _RANGES: tuple[tuple[tuple[float, float], tuple[int, int] | None], ...] = (
     ((-1, 1), None),
@@ -17,10 +16,12 @@ _RANGES: tuple[tuple[tuple[float, float], tuple[int, int] | None], ...] = (
 """For floats and for plain integers, widest first. Narrow ones suit logarithms and indices."""
 
 
-def sample_inputs(
-    types: Sequence[TensorType], run: Callable[[list[Array]], Sequence[Array]], seed: int = 0
-) -> list[Array]:
-    """The widest-ranging inputs that `run` accepts, and turns into finite results if any do."""
+def random_inputs(executable: Executable, seed: int = 0) -> list[Array]:
+    """The widest-ranging inputs that the model accepts, and turns into finite results if any do.
+
+    Its state is left as it began.
+    """
+    types = [TensorType(s.dtype, s.shape, s.quantization) for s in executable.signature.inputs]
     accepted: list[list[Array]] = []
     refusals: list[Error] = []
     has_integers = any(type_.dtype.kind in "iu" and not type_.quantization for type_ in types)
@@ -28,11 +29,13 @@ def sample_inputs(
         generator = np.random.default_rng(seed)
         inputs = [_draw(generator, type_, floats, integers) for type_ in types]
         try:
-            if all(np.isfinite(result).all() for result in run(inputs)):
+            if all(np.isfinite(result).all() for result in executable.run(inputs)):
                 return inputs
             accepted.append(inputs)
         except Error as error:
             refusals.append(error)
+        finally:
+            executable.reset()
     if not accepted:
         raise Error(f"no random input suits this model: {refusals[-1]}\n  give inputs with -i FILE")
     return accepted[0]

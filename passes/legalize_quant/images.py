@@ -5,6 +5,7 @@ import numpy as np
 from nncompiler import ops
 from nncompiler.ir import Array, Value
 from nncompiler.ir.types import F32, I16, I32, I64, U8
+from nncompiler.ops.resize import pixels_at
 from nncompiler.ops.shorthand import along, apply, cast, extent, select
 
 from .rules import Site, Stored, legalizes
@@ -27,10 +28,6 @@ def average_pool(site: Site[ops.AveragePool], x: Stored) -> Value:
     return site.clamp((sums + select(sums > 0, counts // 2, -(counts // 2))) / counts)
 
 
-def _pixels(x: Value, axis: int, positions: Array) -> Value:
-    return apply(ops.Gather(axis), x, np.clip(positions, 0, extent(x, axis) - 1).astype(I32))
-
-
 def _sizes(op: ops.Resize, x: Value, axis: int) -> tuple[int, int]:
     """The two lengths whose ratio is the distance between samples."""
     ends = int(op.align_corners and op.size[axis - 1] > 1)
@@ -43,8 +40,8 @@ def _blend_in_fixed_point(op: ops.Resize, x: Value, axis: int) -> Value:
     step = ((old << 10) + new // 2) // new
     positions = np.arange(op.size[axis - 1]) * step
     positions += step // 2 - 512 if op.half_pixel_centers else 0
-    before = _pixels(x, axis, positions >> 10)
-    after = _pixels(x, axis, (positions + 1023) >> 10)
+    before = pixels_at(x, axis, positions >> 10)
+    after = pixels_at(x, axis, (positions + 1023) >> 10)
     fractions = (positions & 1023).astype(x.dtype).reshape(along(axis, 4, len(positions)))
     return (before << 10) + (after - before) * fractions
 
@@ -64,7 +61,7 @@ def _neighbours(op: ops.Resize, x: Value, axis: int) -> list[tuple[Array, Array]
 def _bilinear_in_float(op: ops.Resize, x: Value) -> Value:
     """The order of the products and sums decides which way a tie falls."""
     terms = [
-        cast(_pixels(_pixels(x, 1, rows), 2, columns), F32) * row_weights * column_weights
+        cast(pixels_at(pixels_at(x, 1, rows), 2, columns), F32) * row_weights * column_weights
         for columns, column_weights in _neighbours(op, x, 2)
         for rows, row_weights in _neighbours(op, x, 1)
     ]

@@ -196,7 +196,6 @@ def test_corpus_model_survives_before_and_after_the_passes(name):
     case = Case(name)
     # A graph has no optional inputs, so the ones that the case feeds are chosen at import.
     inputs = None if case.by_position else case.facts["inputs"] or None
-    graph = nnc.import_model(case.path, inputs=inputs, **case.options)
-    case.check(nnc.compile(round_trip(graph), backend="reference"))
+    graph = round_trip(nnc.import_model(case.path, inputs=inputs, **case.options))
     nnc.Pipeline.parse("default").run(graph, verify_each=True)
     case.check(nnc.compile(round_trip(graph), backend="reference"))

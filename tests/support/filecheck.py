@@ -19,10 +19,12 @@ from filecheck.options import parse_argv_options
 
 import nncompiler as nnc
 from nncompiler.cli import main
-from nncompiler.ir import TensorType
+from nncompiler.importers.graph_source import GraphSource
+from nncompiler.importers.source import ImportOptions
 from nncompiler.ir.parser import parse_graph
 from nncompiler.runtime.executable import Signature
-from nncompiler.verify.samples import sample_inputs
+from nncompiler.verify.compare import on_reference
+from nncompiler.verify.samples import random_inputs
 from support.corpus import assert_matches, results_of
 
 
@@ -62,14 +64,13 @@ def assert_same_results(before, after, seeds=(0, 1, 2)):
     """Both graphs give the same outputs on the reference backend, call after call."""
     specs = Signature.of(after).inputs
     shapes = {spec.name: _closed(spec.shape) for spec in specs}
-    probe, old, new = (
-        nnc.compile(graph, backend="reference", input_shapes=shapes)
-        for graph in (before, before, after)
+    old, new = (
+        nnc.compile(graph, backend="reference", input_shapes=shapes) for graph in (before, after)
     )
+    probe = on_reference(GraphSource(before, ImportOptions()).build(shapes))
     assert (new.inputs, new.outputs) == (old.inputs, old.outputs), "the interface has changed"
-    types = [TensorType(spec.dtype, spec.shape, spec.quantization) for spec in old.inputs]
     for seed in seeds:
-        inputs = sample_inputs(types, lambda arrays: results_of(probe, arrays), seed)
+        inputs = random_inputs(probe, seed)
         for got, want in zip(results_of(new, inputs), results_of(old, inputs), strict=True):
             assert_matches(got, want)
 

@@ -12,11 +12,11 @@ import numpy as np
 import openvino
 
 import nncompiler as nnc
-from nncompiler.benchmark import random_inputs
 from nncompiler.ir import Array
 from nncompiler.peers import LiteRT
 from nncompiler.report.macs import macs_by_source
 from nncompiler.verify.compare import output_difference
+from nncompiler.verify.samples import random_inputs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -29,10 +29,6 @@ class TFLiteSource(Source):
         inputs = self._inputs.items()
         return {name: tensor.shape for name, tensor in inputs if None in tensor.open_shape}
 
-    def tensor_indices(self) -> dict[str, int]:
-        """LiteRT's index for each name that `outputs=` takes, and that a node has as its source."""
-        return {name: index for index, name in enumerate(self._selection.subgraph.names)}
-
     @limits.budget()
     def build(self, shapes: InputShapes) -> Graph:
         if self._file.is_dump:

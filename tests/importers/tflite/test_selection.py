@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import nncompiler as nnc
-from nncompiler.importers import open_model
-from nncompiler.importers.source import ImportOptions
 from nncompiler.importers.tflite.registry import RULES
 from nncompiler.plugins import load_plugin
 from support.tflite_builder import BACKENDS, ModelBuilder, assert_matches_litert
@@ -92,9 +90,8 @@ def test_plugin_adds_a_rule(awkward, tmp_path, monkeypatch):
     np.testing.assert_array_equal(model(X), -3 * X)
 
 
-def test_sources_name_litert_tensors(two_signatures):
-    source = open_model(two_signatures, None, ImportOptions())
-    assert [source.tensor_indices()[node.source] for node in source.build({})] == [2]
+def test_a_node_is_named_after_the_tensor_that_it_computes(two_signatures):
+    assert [node.source for node in nnc.import_model(two_signatures)] == ["minus:0"]
 
 
 def test_open_dimension_specialises_for_each_shape(tmp_path):
