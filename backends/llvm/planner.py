@@ -252,7 +252,11 @@ class _GraphPlanner:
 
     def _scatter(self, node: Node[ops.Scatter], x: View, indices: View, updates: View) -> View:
         planner, first = self.planner, node.inputs[0]
-        is_free = first in self.owned and first.has_one_user and first not in node.inputs[1:]
+        # A kernel that has run keeps no view of what it read.
+        others = (user for user in first.users if user is not node)
+        is_last = all(user in self.kernels and user.outputs[0] in self.views for user in others)
+        is_free = first in self.owned and is_last and first not in node.inputs[1:]
+        self.bordered.pop(x, None)
         x = planner.plain(x) if is_free else planner.duplicate(x)
         indices, updates = planner.plain(indices), planner.plain(updates)
         planner.launch("scatter", lambda k: emit_scatter(k, node.op, indices, updates, x))
