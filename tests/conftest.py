@@ -1,6 +1,15 @@
+import gc
 import os
 
 import pytest
+
+# Set before NumPy loads. Its idle BLAS threads would spin on the other test processes' cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Compiling makes much garbage, and no collection need look through all the tests again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

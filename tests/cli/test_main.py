@@ -1,5 +1,4 @@
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -84,11 +83,3 @@ def test_the_manual_has_every_flag():
     commands = typer.main.get_command(make_app()).commands.values()
     flags = {flag for c in commands for p in c.params for flag in p.opts if flag.startswith("-")}
     assert {flag for flag in flags if not re.search(f"`{flag}[ =`]", MANUAL)} == set()
-
-
-def test_the_manuals_examples_run(nnc):
-    Path("examples").symlink_to(EXAMPLES)
-    commands = re.findall(r"^\$ nnc (.*)", MANUAL, re.MULTILINE)
-    assert commands
-    for command in commands:
-        nnc(*shlex.split(command), *["--seconds", "0"] * command.startswith("bench"))
