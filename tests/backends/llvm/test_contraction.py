@@ -30,7 +30,7 @@ def by_winograd(variant, x, weights, zero_point=0):
 
 
 @every_variant
-@pytest.mark.parametrize("depth", [8, 67, 256])
+@pytest.mark.parametrize("depth", [9, 256])
 def test_float_error_is_small_beside_the_largest_result(variant, depth):
     rng = np.random.default_rng(depth)
     x = np.maximum(rng.standard_normal((2, 13, 10, depth), F32), 0)

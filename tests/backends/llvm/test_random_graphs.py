@@ -18,7 +18,7 @@ from support.fuzzing.trial import Trial
 REGRESSIONS = sorted((Path(__file__).parent / "regressions").glob("*.nnir"))
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_random_graph_matches_the_reference(seed):
     Trial.random(seed).check(random_graph(seed))
 

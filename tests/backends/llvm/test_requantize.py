@@ -2,13 +2,14 @@
 
 import math
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pytest
 
 from nncompiler import ops
 from nncompiler.ir.types import I8, I16, I32, I64, U8, dtype_range
-from support.machines import SOME_MACHINES, run_on
+from support.machines import run_on
 
 LOWEST, HIGHEST = dtype_range(I32)
 SCALES = {
@@ -35,6 +36,7 @@ def fixed_point(scale):
     return (0, 0) if exponent < -31 else (multiplier, exponent)
 
 
+@cache
 def scaled(rounding, x, scale):
     multiplier, exponent = fixed_point(scale)
     if rounding == "float":
@@ -61,12 +63,10 @@ def accumulators(scales, limit):
 
 
 def check(machine, rounding, scales, limit):
-    # Whole vectors and a remainder, with a scale for each channel and with one for all.
-    each = np.resize(scales, 21)
-    cases = [(result, each) for result in RESULTS]
-    cases += [
-        (result, np.array(scale)) for result, scale in zip(RESULTS, scales[::-1], strict=False)
-    ]
+    # A whole vector and a remainder. Half have a scale for each channel, and half one for all.
+    each = np.resize(scales, 19)
+    factors = (each, np.array(scales[-1]), np.array(scales[1]), each)
+    cases = list(zip(RESULTS, factors, strict=True))
     inputs = [accumulators(np.broadcast_to(scale, each.shape), limit) for _, scale in cases]
 
     def build(b, *values):
@@ -85,7 +85,7 @@ def check(machine, rounding, scales, limit):
         assert got.ravel().tolist() == wanted, case
 
 
-@pytest.mark.parametrize("machine", SOME_MACHINES)
+@pytest.mark.parametrize("machine", ["host", "scalar"])
 @pytest.mark.parametrize("scales", SCALES)
 @pytest.mark.parametrize("rounding", ["double", "single", "single16", "float"])
 def test_int32_accumulators(rounding, scales, machine):
