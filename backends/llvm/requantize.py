@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nncompiler import ops
-from nncompiler.ir import Array, DType, Node
+from nncompiler.ir import Array, DType, Node, Op
 from nncompiler.ir.types import F64, I16, I32, I64, U64, dtype_range
 from nncompiler.ops.integer import single_rounding_terms, split_scale
 
 from . import functions
 from .soft_scale import SoftScale
+from .target import Target
 from .vector import Vec
+from .views import View
 
 if TYPE_CHECKING:
     from .expression import Expression, Point
@@ -74,15 +76,58 @@ def scale(expression: Expression, node: Node[ops.Requantize], point: Point) -> V
     return scaled.to(I32) if op.rounding == "double" else scaled
 
 
-def clamp_and_narrow(op: ops.Requantize, scaled: Vec, plus: int, dtype: DType) -> Vec:
-    """The op's result plus `plus`, as `dtype`, in the order that makes saturating packs."""
+def clamp_and_narrow(
+    op: ops.Requantize, scaled: Vec, plus: int, dtype: DType, order: Sequence[int] | None = None
+) -> Vec:
+    """The op's result plus `plus`, as `dtype`, in steps that become saturating packs.
+
+    `order` says which lane of the result each lane of `scaled` is.
+    """
+    in_order = range(scaled.lanes) if order is None else np.argsort(order).tolist()
     low, high, by = (number + plus for number in (*op.bounds, op.zero_point))
     limits = (low, high, by, low - by, high - by)
     if scaled.dtype == I32 and scaled.lanes > 1 and dtype.itemsize <= 2 and _hold(I16, limits):
-        scaled = scaled.clamp(*dtype_range(I16)).to(I16)
+        scaled = scaled.clamp(*dtype_range(I16)).to(I16).shuffle(in_order)
         return _clamp(scaled.intrinsic("sadd.sat", by) if by else scaled, low, high).to(dtype)
     scaled = _clamp(scaled if _hold(scaled.dtype, limits) else scaled.to(I64), low - by, high - by)
-    return (scaled + by if by else scaled).to(dtype)
+    return (scaled + by if by else scaled).to(dtype).shuffle(in_order)
+
+
+class ShuffledRequantize:
+    """The commonest epilogue, for accumulators whose lanes may be in any order.
+
+    x86 merges and packs within 128-bit blocks. Channels that start in `best_order` come out right
+    with no shuffle across blocks, and others need only one, on half as many bytes.
+    """
+
+    def __init__(self, op: ops.Requantize, terms: Terms, lanes: int) -> None:
+        self._op, self._terms = op, terms
+        self._merged = [lane ^ 3 if lane % 4 in (1, 2) else lane for lane in range(2 * lanes)]
+        packed = [block * 8 + half * 4 + lane for half, block, lane in np.ndindex(2, lanes // 4, 4)]
+        self.best_order = [packed[lane] for lane in self._merged]
+
+    @classmethod
+    def of(cls, epilogue: Sequence[Node[Op]], target: Target) -> ShuffledRequantize | None:
+        node = epilogue[0].output.produced_by(ops.Requantize) if len(epilogue) == 1 else None
+        if not (node and target.isa.multiplies_even_lanes) or node.op.rounding == "float":
+            return None
+        terms = Terms.of(node.op, node.inputs[1].require_constant())
+        is_plain = node.inputs[0].dtype == I32 and terms.high_shift is not None
+        return cls(node.op, terms, target.lanes) if is_plain else None
+
+    def apply(
+        self, expression: Expression, x: Vec, order: Sequence[int], point: Point, out: View
+    ) -> Vec:
+        """Lane `i` of `x` is lane `order[i]` of the point. The result is as `out` stores it."""
+        terms = self._terms
+        assert terms.high_shift is not None
+        even, odd = (
+            p.bitcast(I32) for p in _alternate_products(expression, terms, x, point, order)
+        )
+        high = even.shuffle(((lane | 1) + lane % 2 * x.lanes for lane in self._merged), odd)
+        order = [order[lane] for lane in self._merged]
+        scaled = high >> expression.constant(terms.high_shift, point, order)
+        return clamp_and_narrow(self._op, scaled, out.bias, out.storage, order)
 
 
 def _hold(dtype: DType, numbers: Sequence[int]) -> bool:
@@ -102,7 +147,7 @@ def _scale(expression: Expression, terms: Terms, x: Vec, point: Point) -> Vec:
     only_doubles = terms.shift.size == 1 and terms.shift.item() == 31
     in_place = expression.k.target.isa.multiplies_even_lanes and point.lanes % 4 == 0
     if x.dtype == I32 and in_place and (terms.high_shift is not None or only_doubles):
-        even, odd = (_alternate_products(expression, terms, x, point, parity) for parity in (0, 1))
+        even, odd = _alternate_products(expression, terms, x, point, range(point.lanes))
         even = (even.bitcast(U64) >> (31 if only_doubles else 32)).bitcast(I32)
         odd = (odd << 1 if only_doubles else odd).bitcast(I32)
         high = even.shuffle((lane + lane % 2 * x.lanes for lane in range(x.lanes)), odd)
@@ -118,20 +163,23 @@ def _scale(expression: Expression, terms: Terms, x: Vec, point: Point) -> Vec:
 
 
 def _alternate_products(
-    expression: Expression, terms: Terms, x: Vec, point: Point, parity: int
-) -> Vec:
-    """The rounded products of every second lane, each factor in the low half of a wide lane."""
-    order = range(parity, point.lanes, 2)
-    multipliers = expression.constant(
-        terms.multiplier, point, [at for at in order for _ in range(2)]
-    )
-    chosen = x.shuffle(lane | 1 for lane in range(x.lanes)) if parity else x
-    a, b = ((factor.bitcast(I64) << 32) >> 32 for factor in (chosen, multipliers))
-    return _rounded(expression, terms, a * b, point, order)
+    expression: Expression, terms: Terms, x: Vec, point: Point, order: Sequence[int]
+) -> Iterator[Vec]:
+    """The rounded products of the even lanes, then of the odd ones."""
+    for parity in (0, 1):
+        own = order[parity::2]
+        multipliers = expression.constant(terms.multiplier, point, np.repeat(own, 2).tolist())
+        chosen = x.shuffle(lane | 1 for lane in range(x.lanes)) if parity else x
+        a, b = ((factor.bitcast(I64) << 32) >> 32 for factor in (chosen, multipliers))
+        yield _rounded(expression, terms, a * b, point, own)
 
 
 def _rounded(
-    expression: Expression, terms: Terms, product: Vec, point: Point, order: range | None = None
+    expression: Expression,
+    terms: Terms,
+    product: Vec,
+    point: Point,
+    order: Sequence[int] | None = None,
 ) -> Vec:
     addend = expression.constant(terms.addend, point, order)
     if terms.negative_addend is None:

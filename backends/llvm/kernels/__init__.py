@@ -6,13 +6,14 @@ from ..region import Region
 from ..target import Target
 from .base import Kernel, refuse_float16
 from .contraction import ConvKernel, MatMulKernel
+from .paired_depthwise import PairedDepthwiseKernel
 from .pointwise import PointwiseKernel
 from .reduction import ReduceKernel
 from .window import DepthwiseKernel, PoolKernel
 from .winograd import WinogradKernel
 
 _CANDIDATES: dict[type, tuple[type[Kernel], ...]] = {
-    ops.Conv: (DepthwiseKernel, WinogradKernel, ConvKernel),
+    ops.Conv: (PairedDepthwiseKernel, DepthwiseKernel, WinogradKernel, ConvKernel),
     ops.MatMul: (MatMulKernel,),
     ops.Pool: (PoolKernel,),
     ops.Reduce: (ReduceKernel,),

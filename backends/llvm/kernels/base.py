@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from nncompiler.errors import Error
@@ -11,6 +12,7 @@ from nncompiler.ir.types import F16, DType
 from ..expression import Expression, Point
 from ..index import Index
 from ..region import Region
+from ..requantize import ShuffledRequantize
 from ..target import Target
 from ..vector import Vec
 from ..views import Demand, View
@@ -48,6 +50,27 @@ class Kernel(ABC):
     @abstractmethod
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
         """`operands` meet the demands, with their borders included."""
+
+    @cached_property
+    def shuffled_epilogue(self) -> ShuffledRequantize | None:
+        epilogue = [node for node in self.region.nodes if node is not self.anchor]
+        return ShuffledRequantize.of(epilogue, self.target)
+
+    def finish_shuffled(
+        self,
+        expression: Expression,
+        out: View,
+        indices: Sequence[Sequence[Index]],
+        totals: Sequence[Vec],
+        order: Sequence[int],
+    ) -> None:
+        """Like `finish`, for two whole registers whose lanes hold these channels."""
+        assert self.shuffled_epilogue
+        for index, total in zip(indices, totals, strict=True):
+            point = Point(index, total.lanes)
+            expression.k.store(
+                out, index, self.shuffled_epilogue.apply(expression, total, order, point, out)
+            )
 
     def finish(
         self,

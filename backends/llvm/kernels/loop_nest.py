@@ -24,7 +24,7 @@ from ..index import Index, dot
 from ..vector import Vec
 from ..views import View, broadcast_strides
 from . import fast_inner_product, tile
-from .packing import fits, pack_panels, pad_axis
+from .packing import fits, pack_panels, pad_axis, shuffle_channels
 from .schedule import Product, blocks_per_section, choose_tiling, overlaps
 
 if TYPE_CHECKING:
@@ -81,6 +81,7 @@ class LoopNest:
         # Where it can, the constant term is the accumulators' first value.
         self.starts_from_term = term.ndim == 1 and term.dtype == self.arithmetic.accumulator
         self.term, self.packed = term, None
+        self.lane_order: Sequence[int] = ()
         if self.starts_from_term:
             self.term = pad_axis(term.reshape(shape.groups, -1), 1, self.block)
         if kernel.weights is not None:
@@ -140,7 +141,16 @@ class LoopNest:
             terms = pad_axis(fast_inner_product.channel_terms(weights), 1, self.block)
             self.term = (self.term - terms).astype(I32)
             weights = fast_inner_product.interleave_halves(weights)
+        if self._can_shuffle_channels() and (epilogue := self.kernel.shuffled_epilogue):
+            self.lane_order = epilogue.best_order
+            weights, self.term = (
+                shuffle_channels(a, self.lane_order, self.channels) for a in (weights, self.term)
+            )
         return pack_panels(weights, dot_.group, self.block, dtype)
+
+    def _can_shuffle_channels(self) -> bool:
+        has_constant_bias = all(v.constant is not None for v in self.kernel.anchor.inputs[2:])
+        return self.starts_from_term and has_constant_bias and self.tiling.vectors % 2 == 0
 
     def emit(self) -> None:
         k, shape, x = self.k, self.shape, self.operands[0]
@@ -286,7 +296,12 @@ class LoopNest:
         for number, pieces in enumerate(zip(*rows, strict=True)):
             channel = self._first_channel(block) + number * self.target.width
             indices = [[*pixel, channel] for pixel in pixels]
-            self.kernel.finish(self.expression, self.out, indices, pieces, self._add_bias)
+            if pieces[0].lanes == len(self.lane_order):
+                self.kernel.finish_shuffled(
+                    self.expression, self.out, indices, pieces, self.lane_order
+                )
+            else:
+                self.kernel.finish(self.expression, self.out, indices, pieces, self._add_bias)
 
     def _add_bias(self, total: Vec, point: Point) -> Vec:
         if not self.starts_from_term:

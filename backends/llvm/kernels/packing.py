@@ -1,5 +1,7 @@
 """Arranges weights at compile time in the order that kernels read them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nncompiler.ir import Array, DType
@@ -25,6 +27,13 @@ def pack_panels(weights: Array, group: int, columns: int, dtype: DType) -> Array
     steps, blocks = weights.shape[2] // group, weights.shape[3] // columns
     split = weights.reshape(sets, runs, steps, group, blocks, columns)
     return np.ascontiguousarray(split.transpose(0, 4, 1, 2, 5, 3), dtype)
+
+
+def shuffle_channels(array: Array, order: Sequence[int], channels: int) -> Array:
+    """Reorder each whole group of `len(order)` among the first `channels` along the last axis."""
+    positions, whole = np.arange(array.shape[-1]), channels - channels % len(order)
+    positions[:whole] = positions[:whole].reshape(-1, len(order))[:, order].ravel()
+    return array.take(positions, axis=-1)
 
 
 def fits(weights: Array, dtype: DType) -> bool:
