@@ -33,9 +33,9 @@ range at run time raises `nncompiler.Error`.
 | dynamic-range | Float activations with integer weights, which run as floats |
 | any | All of these, and bool |
 
-Strings, complex numbers, blockwise quantization and Flex ops are refused. Every fused activation
-is applied as the schema defines it, including `TANH` and `SIGN_BIT`, which most of LiteRT's
-kernels ignore.
+Strings, complex numbers (but see `RFFT2D`), blockwise quantization and Flex ops are refused.
+Every fused activation is applied as the schema defines it, including `TANH` and `SIGN_BIT`, which
+most of LiteRT's kernels ignore.
 
 ### Builtin operators
 

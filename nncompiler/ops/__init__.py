@@ -25,7 +25,7 @@ from nncompiler.ops.arithmetic import (
     Square,
     SquaredDifference,
 )
-from nncompiler.ops.audio import AudioSpectrogram, Mfcc
+from nncompiler.ops.audio import AudioSpectrogram, ComplexPart, Mfcc, RealFft
 from nncompiler.ops.contraction import Conv, MatMul
 from nncompiler.ops.control import Fused, If, While
 from nncompiler.ops.conv_transpose import ConvTranspose
@@ -74,7 +74,14 @@ from nncompiler.ops.elementwise import (
     Xor,
 )
 from nncompiler.ops.foreign import Custom
-from nncompiler.ops.indexing import BatchGather, GatherNd, OneHot, ReverseSequence, ScatterNd
+from nncompiler.ops.indexing import (
+    BatchGather,
+    GatherNd,
+    OneHot,
+    ReduceSegments,
+    ReverseSequence,
+    ScatterNd,
+)
 from nncompiler.ops.integer import Lookup, Offset, Requantize
 from nncompiler.ops.layers import AveragePool, BatchMatMul, Conv3D, Dense
 from nncompiler.ops.layout import (
@@ -142,6 +149,7 @@ __all__ = [
     "Ceil",
     "CheckIndex",
     "Clamp",
+    "ComplexPart",
     "Concat",
     "Constant",
     "Conv",
@@ -209,8 +217,10 @@ __all__ = [
     "Quantized",
     "Range",
     "RankOf",
+    "RealFft",
     "Recurrence",
     "Reduce",
+    "ReduceSegments",
     "Rem",
     "Requantize",
     "Reshape",

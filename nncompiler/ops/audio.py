@@ -1,6 +1,7 @@
 """Audio features, as multiplications by matrices worked out at compile time."""
 
-from typing import Any
+import math
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from nncompiler.ir import Array, Builder, Composite, TensorType, Value
 from nncompiler.ir.types import I32
 from nncompiler.ops.contraction import MatMul
 from nncompiler.ops.elementwise import Clamp, Log, Sqrt, require_kind
-from nncompiler.ops.layout import Split
+from nncompiler.ops.layout import Split, Unstack
 from nncompiler.ops.movement import Gather
-from nncompiler.ops.shorthand import open_sizes, transpose
+from nncompiler.ops.shorthand import open_sizes, reshape, transpose
 
 
 class AudioSpectrogram(Composite):
@@ -49,6 +50,46 @@ class AudioSpectrogram(Composite):
         real, imaginary = b.add_many(Split(2, -1), b.add(MatMul(), windows, basis.astype(x.dtype)))
         power = real * real + imaginary * imaginary
         return power if self.magnitude_squared else b.add(Sqrt(), power)
+
+
+class RealFft(Composite):
+    """The spectrum of the last axis, cut or padded to `length`, as [..., frequency, part]."""
+
+    length: int
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return open_sizes(types[0], 1)
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_kind(x.dtype, "f")
+        if not x.rank or self.length < 1:
+            raise Error(f"cannot take a transform of length {self.length} of {x}")
+        return x.with_shape((*x.dims[:-1], self.length // 2 + 1, 2))
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        shape = self.infer(x.type).dims
+        samples, frequencies = x.dims[-1], shape[-2]
+        limits.spend_on_array(samples, 2 * frequencies)
+        angles = 2 * np.pi / self.length * np.outer(np.arange(samples), np.arange(frequencies))
+        basis = np.stack([np.cos(angles), -np.sin(angles)], -1).reshape(samples, 2 * frequencies)
+        basis[self.length :] = 0
+        rows = reshape(x, (math.prod(shape[:-2]), samples))
+        return reshape(b.add(MatMul(), rows, basis.astype(x.dtype)), shape)
+
+
+class ComplexPart(Composite):
+    """A real number from each pair along the last axis, as `RealFft` gives them."""
+
+    part: Literal["real", "imaginary", "magnitude"]
+
+    def open_result(self, *types: TensorType) -> TensorType:
+        return types[0].with_shape(None)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        real, imaginary = b.add_many(Unstack(2, -1), x)
+        if self.part == "magnitude":
+            return b.add(Sqrt(), real * real + imaginary * imaginary)
+        return real if self.part == "real" else imaginary
 
 
 def _mel(hertz: Any) -> Any:

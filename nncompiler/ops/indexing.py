@@ -12,6 +12,7 @@ from nncompiler.ir.types import I32, normalize_axis
 from nncompiler.ops.elementwise import CheckIndex, Equal, require_kind
 from nncompiler.ops.layout import ExpandDims, Rearrangement
 from nncompiler.ops.movement import Gather, Scatter
+from nncompiler.ops.reduction import Reduce, ReduceKind, identity_of
 from nncompiler.ops.shorthand import (
     along,
     apply,
@@ -92,6 +93,30 @@ class ScatterNd(Rearrangement):
 
     def open_result(self, *types: TensorType) -> TensorType:
         return types[0]
+
+
+class ReduceSegments(Composite):
+    """Combines the rows of `x` that have the same id. Those with a negative id are dropped."""
+
+    kind: ReduceKind
+    count: int
+
+    def decompose(self, b: Builder, x: Value, ids: Value) -> Value:
+        if self.count < 0 or x.dims[: ids.rank] != ids.dims:
+            raise Error(f"cannot sort {x.type} into {self.count} segments by {ids.type}")
+        rest = x.dims[ids.rank :]
+        rows, ids = reshape(x, (ids.type.size, *rest)), reshape(ids, (ids.type.size,))
+        # Dropped rows go to a spare slot at the front.
+        slots = _checked(select(ids < 0, 0, ids + 1), self.count + 1)
+        if self.kind == "sum":
+            zeros = broadcast(b.constant(0, x.dtype), (self.count + 1, *rest))
+            return take_range(b.add(Scatter("add"), zeros, slots, rows), 0, 1, self.count)
+        limits.spend_on_array(self.count)
+        segments = np.arange(1, self.count + 1, dtype=I32).reshape(along(0, rows.rank + 1, -1))
+        belongs = b.add(Equal(), reshape(slots, along(0, rows.rank, ids.type.size)), segments)
+        # An empty segment holds the largest or lowest finite number.
+        neutral = b.constant(np.nan_to_num(np.array(identity_of(self.kind, x.dtype), x.dtype)))
+        return b.add(Reduce(self.kind, (1,)), select(belongs, rows, neutral))
 
 
 class ReverseSequence(Rearrangement):

@@ -27,7 +27,7 @@ _NO_RESULT = (
     *("NoOp", "Assert", "PrintV2", "Assign", "AssignVariableOp", "VarIsInitializedOp"),
     *("SaveV2", "RestoreV2", "MergeV2Checkpoints"),
 )
-_LEFTOVERS = ("Const", "PlaceholderWithDefault", "Exit", "Switch")
+_LEFTOVERS = ("Const", "PlaceholderWithDefault", "Exit", "Switch", "_SwitchN")
 """Freezing and control flow leave these behind unread; they are outputs only if nothing else is."""
 
 _UNDECLARED_DTYPES: Mapping[str, Sequence[DType]] = {
@@ -111,7 +111,9 @@ class Boundary:
 
     def _is_leftover(self, operation: Operation) -> bool:
         copied = self._sources(operation) if operation.kind == "Identity" else ()
-        return operation.kind in _LEFTOVERS or any(o.kind in ("Const", "Switch") for o in copied)
+        return operation.kind in _LEFTOVERS or any(
+            o.kind in ("Const", "Switch", "_SwitchN") for o in copied
+        )
 
     def _is_saver(self, operation: Operation) -> bool:
         return operation.kind == "Identity" and str(operation.attributes.get("T")) == "string"

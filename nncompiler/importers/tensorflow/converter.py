@@ -8,8 +8,16 @@ from dataclasses import dataclass, field, replace
 from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.control_flow import CONTROL_FLOW
-from nncompiler.importers.tensorflow.outcomes import Dead, Failure, Outcome, Results, first_failure
+from nncompiler.importers.tensorflow.outcomes import (
+    Dead,
+    Failure,
+    Outcome,
+    Results,
+    Spectrum,
+    first_failure,
+)
 from nncompiler.importers.tensorflow.program import Program
+from nncompiler.importers.tensorflow.rules import spectra
 from nncompiler.importers.tensorflow.switches import MERGES, SWITCHES, Conditionals
 from nncompiler.importers.tensorflow.table import RULES, apply_rule
 from nncompiler.importers.tensorflow.topology import Operation, Region, Tensor
@@ -130,10 +138,16 @@ class Scope:
         if kind in converter.program.functions:
             return converter.call(self._b, converter.program.functions[kind], operands)
 
+        if kind in spectra.PARTS:
+            operands = [x.pairs if isinstance(x, Spectrum) else x for x in operands]
         missing = None if converter.supports(operation) else Failure("", {kind: operation.name})
         if failure := first_failure([*operands, missing]):
-            return failure
+            return Failure(failure.message) if isinstance(failure, Spectrum) else failure
         values = [x for x in operands if isinstance(x, Value)]
+        if kind == spectra.TRANSFORM:
+            (pairs,) = apply_rule(self._b, kind, values, operation.attributes)
+            message = f"{operation} is complex; only Real, Imag and ComplexAbs can read it"
+            return [Spectrum(message, pairs=pairs)]
         if kind in RULES:
             return apply_rule(self._b, kind, values, operation.attributes)
         declared = (converter.custom_types[operation.name],)

@@ -9,15 +9,16 @@ from functools import reduce
 from operator import and_
 from typing import TypeAlias
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.outcomes import Dead, Outcome, Results, first_failure
 from nncompiler.importers.tensorflow.topology import Operation, Tensor
 from nncompiler.ir import Builder, Graph, Node, Op, Value
-from nncompiler.ir.types import BOOL, I32
-from nncompiler.ops import If, Select
+from nncompiler.ir.types import BOOL, I32, U32
+from nncompiler.ops import Equal, If, Select
 from nncompiler.ops.shorthand import reshape
 
-SWITCHES, MERGES = ("Switch", "RefSwitch"), ("Merge", "RefMerge")
+SWITCHES, MERGES = ("Switch", "RefSwitch", "_SwitchN"), ("Merge", "RefMerge")
 
 Guard: TypeAlias = frozenset[tuple[Value, bool]]
 """The run-time predicates, with their values, under which a tensor exists."""
@@ -27,6 +28,7 @@ class Conditionals:
     def __init__(self, b: Builder, prefix: str) -> None:
         self._b, self._prefix = b, prefix
         self._guards: dict[str | Tensor, Guard] = {}
+        self._tests: dict[tuple[Value, int], Value] = {}
 
     def inherit_guards(self, operation: Operation) -> None:
         if self._guards:
@@ -39,6 +41,8 @@ class Conditionals:
         data, predicate = operands
         if not isinstance(predicate, Value):
             return first_failure(operands) or predicate
+        if operation.kind == "_SwitchN":
+            return self._switch_by_index(operation, data, predicate)
         if predicate.dtype != BOOL or (predicate.type.is_static and predicate.type.size != 1):
             raise Error(f"a predicate must be one bool, not {predicate.type}")
         if predicate.constant is not None:
@@ -47,6 +51,25 @@ class Conditionals:
             guard = self._guard(operation.name) | {(predicate, side)}
             self._guards[Tensor(operation.name, int(side))] = guard
         return data, data
+
+    def _switch_by_index(self, operation: Operation, data: Outcome, index: Value) -> Results:
+        """A frozen `Case`. An index out of range takes the last side."""
+        count = operation.attributes.get("num_outs")
+        if not isinstance(count, int) or count < 1 or index.dtype != I32:
+            raise Error("needs an int32 index, and at least one side")
+        limits.OPS.spend(count, "the model")
+        last = count - 1
+        if index.constant is not None:
+            taken = min(int(reshape(index, ()).require_constant().view(U32)), last)
+            return [data if side == taken else Dead.DEAD for side in range(count)]
+        chosen = self._b.add(Select(), (index < 0) | (index > last), last, index)
+        for side in range(count):
+            # Every Switch of one Case must guard its sides with the same predicates.
+            if (index, side) not in self._tests:
+                self._tests[index, side] = self._b.add(Equal(), chosen, side)
+            guard = self._guard(operation.name) | {(self._tests[index, side], True)}
+            self._guards[Tensor(operation.name, side)] = guard
+        return [data] * count
 
     def merge(self, operation: Operation, operands: Sequence[Outcome]) -> Results:
         if failure := first_failure(operands):

@@ -12,6 +12,7 @@ from nncompiler.importers.tflite.reader import ABSENT, ModelFile, Operator, Subg
 from nncompiler.importers.tflite.registry import RULES
 
 _WRITERS = {"ASSIGN_VARIABLE", "CALL_ONCE"}
+_ON_SPECTRA = ("RFFT2D", "RESHAPE", "SQUEEZE", "COMPLEX_ABS", "REAL", "IMAG")
 _DATA_DEPENDENT = {"WHERE", "UNIQUE", "SKIP_GRAM", "EMBEDDING_LOOKUP_SPARSE"}
 
 
@@ -53,7 +54,7 @@ def select(file: ModelFile, options: ImportOptions) -> Selection:
     if len({index for _, index in inputs}) < len(inputs):
         raise Error("one tensor is given as two inputs")
     if not outputs:
-        raise Error("there are no outputs; choose some with --outputs")
+        raise Error("there are no outputs; choose some with --output")
     return Selection(subgraph, inputs, outputs)
 
 
@@ -115,7 +116,8 @@ def obstacle(subgraph: Subgraph, operator: Operator) -> str | None:
     for index in (*operator.inputs, *operator.outputs):
         if index != ABSENT:
             tensor = subgraph.tensor(index)
-            if not tensor.is_supported and tensor.element_type != "RESOURCE":
+            is_spectrum = tensor.is_complex and operator.kind in _ON_SPECTRA
+            if not (tensor.is_supported or is_spectrum or tensor.element_type == "RESOURCE"):
                 return f"{operator.kind} on {tensor.description} tensors"
     return None
 
@@ -134,5 +136,5 @@ def check_supported(file: ModelFile, subgraph: Subgraph, operators: Iterable[Ope
         )
         raise Error(
             f"unsupported operators: {listed}\n"
-            "  cut them off with --inputs and --outputs, or add rules for them with --plugin"
+            "  cut them off with --input and --output, or add rules for them with --plugin"
         )

@@ -48,6 +48,11 @@ class Tensor:
         return self.element_type in DTYPES and self.scheme == "NONE"
 
     @property
+    def is_complex(self) -> bool:
+        """The few operators that take such a tensor hold its two parts along a last axis."""
+        return self.element_type == "COMPLEX64"
+
+    @property
     def description(self) -> str:
         return self.element_type if self.scheme == "NONE" else self.scheme
 

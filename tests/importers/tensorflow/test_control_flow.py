@@ -203,3 +203,19 @@ def test_a_change_to_a_variable_is_never_skipped(tmp_path):
     nodes = const("v", 1.0), node("set", "AssignVariableOp", "v", "v"), node("done", "NoOp", "^set")
     with pytest.raises(nnc.Error, match="'set' changes a variable"):
         compile_graph(tmp_path, *nodes, node("y", "ReadVariableOp", "v", "^done"))
+
+
+@both_backends
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(("index", "want"), [(0, -X), (1, X * X), (2, abs(X)), (-1, abs(X))])
+def test_a_frozen_case(tmp_path, backend, is_constant, index, want):
+    model = compile_graph(
+        tmp_path,
+        placeholder("x", 4, 3),
+        const("i", index) if is_constant else node("i", "Placeholder", dtype=np.int32),
+        node("sides", "_SwitchN", "x", "i", num_outs=3),
+        *(node(kind, kind, f"sides:{at}") for at, kind in enumerate(("Neg", "Square", "Abs"))),
+        node("y", "Merge", "Neg", "Square", "Abs"),
+        backend=backend,
+    )
+    check(model(X, *[np.int32(index)][is_constant:]), want)

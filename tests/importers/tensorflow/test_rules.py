@@ -51,6 +51,12 @@ CASES = [
         {"shrink_axis_mask": 1, "begin_mask": 2, "end_mask": 2},
         M[-1, ::-1],
     ),
+    ("UnsortedSegmentMax", [M, [0, -1, 0], 1], {}, M[::2].max(0, keepdims=True)),
+    ("UnsortedSegmentProd", [[2, 3, 4], [2, 0, 2], 3], {}, [3, 1, 8]),
+    ("LowerBound", [[[1, 3, 3]], [[3, 0, 4]]], {}, [[1, 0, 3]]),
+    ("UpperBound", [[[1, 3, 3]], [[3, 0, 4]]], {}, [[3, 0, 3]]),
+    ("MatrixDiagPartV3", [M, -1, 0.0], {}, M.diagonal(-1)),
+    ("MatrixSetDiagV3", [[[1, 2, 3], [4, 5, 6]], [8, 9], 1], {}, [[1, 8, 3], [4, 5, 9]]),
     ("Roll", [M, [1, -1], [0, 1]], {}, np.roll(M, (1, -1), (0, 1))),
     (
         "MirrorPad",
@@ -181,3 +187,20 @@ def test_transposes_cancel_between_nchw_layers(tmp_path):
     Pipeline.parse(DEFAULT_PIPELINE).run(graph := nnc.import_model(path))
     nodes = [node for nested in graph.walk() for node in nested.nodes()]
     assert sum(isinstance(node.op, Transpose) for node in nodes) == 2
+
+
+def test_a_spectrum_is_read_only_through_its_parts(tmp_path):
+    path = write(
+        tmp_path,
+        placeholder("x", None, 4),
+        const("length", [6]),
+        node("spectrum", "RFFT", "x", "length"),
+        *(node(kind, kind, "spectrum") for kind in ("Real", "Imag", "ComplexAbs", "Neg")),
+        node("of_negated", "Real", "Neg"),
+    )
+    want = np.fft.rfft(M, 6)
+    got = nnc.compile(path, outputs=["Real", "Imag", "ComplexAbs"])(M)
+    check(np.stack(got), np.float32([want.real, want.imag, abs(want)]))
+    for output in ("spectrum", "of_negated"):
+        with pytest.raises(nnc.Error, match="is complex"):
+            nnc.import_model(path, outputs=[output])

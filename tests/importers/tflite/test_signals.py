@@ -72,3 +72,23 @@ def test_another_sample_rate_at_run_time_is_named(backend, tmp_path):
     outputs = m.apply("Mfcc", m.fresh((1, 2, 65)), m.feed(np.int32([8000])), custom=options)
     with pytest.raises(nnc.Error, match="rate of 16000; set it with --sample-rate"):
         nnc.compile(m.save(tmp_path, *outputs), backend=backend)(*m.arrays)
+
+
+def spectrum_model(length):
+    m = RandomModel(0)
+    (rows,) = m.apply("RFFT2D", m.fresh((3, 1, 12)), np.int32([1, length]), results=["complex64"])
+    return m, m.op("RESHAPE", [rows, np.int32([3, -1])], m.tensor("complex64"))
+
+
+@pytest.mark.parametrize("length", [8, 16])
+def test_parts_of_a_spectrum(length, tmp_path):
+    m, spectrum = spectrum_model(length)
+    kinds = "REAL", "IMAG", "COMPLEX_ABS"
+    parts = [m.op(kind, [spectrum], m.tensor("float32")) for kind in kinds]
+    assert_matches_litert(m.save(tmp_path, *parts), m.arrays)
+
+
+def test_a_complex_output_is_refused(tmp_path):
+    m, spectrum = spectrum_model(16)
+    with pytest.raises(nnc.Error, match="is complex"):
+        nnc.compile(m.save(tmp_path, spectrum))

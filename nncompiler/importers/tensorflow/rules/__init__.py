@@ -11,5 +11,6 @@ from nncompiler.importers.tensorflow.rules import (  # noqa: F401
     movement,
     quantization,
     reduction,
+    spectra,
     values,
 )

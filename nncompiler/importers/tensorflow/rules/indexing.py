@@ -1,16 +1,20 @@
 """Ops that read or write at indices given at run time."""
 
+from functools import partial
+
 import numpy as np
 
 from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tensorflow.rules.values import fill
 from nncompiler.importers.tensorflow.table import converts, converts_to
-from nncompiler.ir import Builder, Value
+from nncompiler.ir import Builder, DType, Op, Value
 from nncompiler.ir.builder import Results
 from nncompiler.ir.op import as_tuple
+from nncompiler.ir.types import I32
 from nncompiler.ops import late_bound
-from nncompiler.ops.shorthand import broadcast, concat, extent, reshape, select, take_range
+from nncompiler.ops.reduction import ReduceKind
+from nncompiler.ops.shorthand import broadcast, cast, concat, extent, reshape
 
 converts_to(dict.fromkeys(("GatherNd", "ResourceGatherNd"), ops.GatherNd()), operands=2)
 converts_to(
@@ -53,14 +57,23 @@ def sparse_to_dense(
     return b.add(ops.ScatterNd("set"), dense, indices, broadcast(values, indices.dims[:1]))
 
 
-@converts("UnsortedSegmentSum")
-def unsorted_segment_sum(b: Builder, x: Value, segments: Value, count: Value) -> Value:
-    size, row = count.require_constant("its number of segments").item(), x.dims[segments.rank :]
-    # Rows with a negative segment are dropped: they go to a spare one at the front.
-    rows = reshape(select(segments < 0, 0, segments + 1), (segments.type.size,))
-    zeros = broadcast(b.constant(0, x.dtype), (size + 1, *row))
-    sums = b.add(ops.Scatter("add"), zeros, rows, reshape(x, (*rows.dims, *row)))
-    return take_range(sums, 0, 1, size)
+def _reduce_segments(kind: ReduceKind, b: Builder, x: Value, ids: Value, count: Value) -> Results:
+    return late_bound(b, ops.ReduceSegments(kind, 0), x, ids, count=count)
+
+
+for reduction in ("sum", "prod", "max", "min"):
+    converts(f"UnsortedSegment{reduction.title()}")(partial(_reduce_segments, reduction))
+
+
+def _search_sorted(
+    precedes: Op, b: Builder, rows: Value, values: Value, *, out_type: DType = I32
+) -> Value:
+    before = b.add(precedes, b.add(ops.ExpandDims(1), rows), b.add(ops.ExpandDims(2), values))
+    return b.add(ops.Reduce("sum", (2,)), cast(before, out_type))
+
+
+converts("LowerBound", result=I32)(partial(_search_sorted, ops.Less()))
+converts("UpperBound", result=I32)(partial(_search_sorted, ops.LessEqual()))
 
 
 @converts("OneHot")

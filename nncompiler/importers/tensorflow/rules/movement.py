@@ -120,9 +120,13 @@ def reverse(b: Builder, x: Value, dims: Value) -> Value:
 
 @converts("Roll")
 def roll(b: Builder, x: Value, shifts: Value, axes: Value) -> Value:
-    pairs = zip(shifts.require_constant().flat, axes.require_constant().flat, strict=True)
-    for shift, axis in pairs:
-        x = b.add(ops.Gather(int(axis)), x, np.roll(np.arange(extent(x, axis), dtype=I32), shift))
+    listed = axes.require_constant("its axes").ravel().tolist()
+    amounts = b.add_many(ops.Unstack(len(listed), 0), reshape(shifts, (-1,)))
+    for shift, axis in zip(amounts, listed, strict=True):
+        size = extent(x, axis)
+        limits.spend_on_array(size)
+        sources = b.add(ops.Sub(), np.arange(size, dtype=shift.dtype), shift)
+        x = b.add(ops.Gather(axis), x, b.add(ops.FloorMod(), sources, max(size, 1)))
     return x
 
 
@@ -163,21 +167,44 @@ def matrix_diag(b: Builder, diagonal: Value) -> Value:
     return select(mask, b.add(ops.ExpandDims(-1), diagonal), b.constant(0, diagonal.dtype))
 
 
+def _one_diagonal(k: Value | None) -> int:
+    offset, *others = {0} if k is None else set(k.require_constant("its k").ravel().tolist())
+    if others:
+        raise Error("a band of several diagonals is not supported")
+    return offset
+
+
+@converts("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+def matrix_diag_part(b: Builder, x: Value, k: Value | None = None, *padding: Value) -> Value:
+    height, width = x.dims[-2:]
+    limits.spend_on_array(height, width)
+    places = np.arange(height * width, dtype=I32).reshape(height, width).diagonal(_one_diagonal(k))
+    return b.add(ops.Gather(-1), reshape(x, (*x.dims[:-2], height * width)), places.copy())
+
+
+@converts("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+def matrix_set_diag(b: Builder, x: Value, diagonal: Value, k: Value | None = None) -> Value:
+    return _with_diagonal(b, x, diagonal, _one_diagonal(k), *x.dims[-2:])
+
+
+def _with_diagonal(
+    b: Builder, x: Value, diagonal: Value, offset: int, height: int, width: int
+) -> Value:
+    limits.spend_on_array(height, width)
+    row, column = np.indices((height, width), I32)
+    places = np.minimum(row, column).clip(max=extent(diagonal, -1) - 1)
+    return select(b.constant(column - row == offset), b.add(ops.Gather(-1), diagonal, places), x)
+
+
 @converts("MatrixDiagV2", "MatrixDiagV3")
 def matrix_diag_v2(
     b: Builder, diagonal: Value, k: Value, rows: Value, columns: Value, padding: Value
 ) -> Value:
-    offset, *others = set(k.require_constant("its k").ravel().tolist())
-    if others:
-        raise Error("a band of several diagonals is not supported")
-    length = extent(diagonal, -1)
+    offset, length = _one_diagonal(k), extent(diagonal, -1)
     given = [size.require_constant("its size").item() for size in (rows, columns)]
     least = [length - min(offset, 0), length + max(offset, 0)]
     height, width = [max(least)] * 2 if max(given) < 0 else map(max, given, least)
-    limits.spend_on_array(height, width)
-    row, column = np.indices((height, width), I32)
-    spread = b.add(ops.Gather(-1), diagonal, np.minimum(row, column).clip(max=length - 1))
-    return select(b.constant(column - row == offset), spread, padding)
+    return _with_diagonal(b, padding, diagonal, offset, height, width)
 
 
 @converts("Diag")

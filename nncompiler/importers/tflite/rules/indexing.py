@@ -7,7 +7,7 @@ from nncompiler.importers.tflite.registry import WEIGHTED, converts
 from nncompiler.importers.tflite.source_op import SourceOp
 from nncompiler.ir import Builder, Value
 from nncompiler.ir.types import BOOL, F32, I8, I32
-from nncompiler.ops.reduction import ReduceKind, identity_of
+from nncompiler.ops.reduction import ReduceKind
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
@@ -105,23 +105,8 @@ _SEGMENT_KINDS: dict[str, ReduceKind] = {
 
 @converts(*_SEGMENT_KINDS, types="float, integer", limits="constant number of segments")
 def unsorted_segment(b: Builder, op: SourceOp) -> Value:
-    """Rows with a negative id belong to no segment."""
-    x, ids, count = op.input(0), op.input(1), op.integer(2, "number of segments")
-    kind, rest = _SEGMENT_KINDS[op.kind], x.dims[ids.rank :]
-    rows = b.add(ops.Reshape((ids.type.size, *rest)), x)
-    slots = b.add(ops.Clamp(0), b.add(ops.Reshape((-1,)), ids) + 1)
-    slots = b.add(ops.CheckIndex(count + 1), slots)
-    if kind == "sum":
-        zeros = b.add(ops.BroadcastTo((count + 1, *rest)), b.constant(0, x.dtype))
-        sums = b.add(ops.Scatter("add"), zeros, slots, rows)
-        return b.add_many(ops.Split(2, 0, (1, count)), sums)[1]
-    ones = (1,) * len(rest)
-    limits.spend_on_array(count)
-    segments = np.arange(1, count + 1, dtype=ids.dtype).reshape(count, 1, *ones)
-    belongs = b.add(ops.Equal(), b.add(ops.Reshape((-1, *ones)), slots), segments)
-    # An empty segment holds the largest or lowest finite number.
-    neutral = b.constant(np.nan_to_num(np.array(identity_of(kind, x.dtype), x.dtype)))
-    return b.add(ops.Reduce(kind, (1,)), b.add(ops.Select(), belongs, rows, neutral))
+    reduce = ops.ReduceSegments(_SEGMENT_KINDS[op.kind], op.integer(2, "number of segments"))
+    return b.add(reduce, op.input(0), op.input(1))
 
 
 @converts("MATRIX_DIAG")

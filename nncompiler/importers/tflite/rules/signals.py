@@ -60,6 +60,26 @@ def audio_spectrogram(b: Builder, op: SourceOp) -> Value:
     return b.add(ops.AudioSpectrogram(window, stride, squared), op.input(0))
 
 
+@converts("RFFT2D", types=FLOAT, limits="constant lengths and one row, as in `tf.signal.stft`")
+def real_fft(b: Builder, op: SourceOp) -> Value:
+    x, (rows, length) = op.input(0), op.integers(1, "lengths", 2)
+    if rows != 1 or x.dims[-2] != 1:
+        raise Error("a transform of more than one row is not supported")
+    return b.add(ops.RealFft(length), x)
+
+
+_PARTS = {
+    "REAL": ops.ComplexPart("real"),
+    "IMAG": ops.ComplexPart("imaginary"),
+    "COMPLEX_ABS": ops.ComplexPart("magnitude"),
+}
+
+
+@converts(*_PARTS, types="complex64", limits="of the result of `RFFT2D`, which may be reshaped")
+def complex_part(b: Builder, op: SourceOp) -> Value:
+    return b.add(_PARTS[op.kind], op.converter.value(op.tensor_index(0), may_be_complex=True))
+
+
 @converts(
     "Mfcc", types=FLOAT, limits="the file's constant sample rate, else `--sample-rate` (16,000)"
 )
