@@ -26,6 +26,30 @@ def test_mutants(seeds, format_, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("type_", "op", "message"),
+    [
+        ("i32", "clamp(%x) {low = nan}", "a bound is NaN"),
+        ("i32", f"check_index(%x) {{size = {10**30}}}", "must be int"),
+        ("i32", f"check_index(%x) {{size = {2**63}}}", "no axis has"),
+        ("f16", 'scatter(%x, %i, %x) {mode = "add"}', "cannot add in float16"),
+        ("u64, quant<0.1, 0>", "dequantize(%x)", "u64 cannot be quantized"),
+        ("i8, quant<nan, 0>", "dequantize(%x)", "a scale is negative or not finite"),
+        (f"i32, quant<0.1, {2**40}>", "dequantize(%x)", "a zero point is out of range"),
+        (
+            "i32, quant<0.1, 0>",
+            "quantized(%x) {op = gelu(), dtype = i32, quantization = quant<0.1, 0>}",
+            "8 or 16 bits",
+        ),
+    ],
+)
+def test_what_the_long_run_found(tmp_path, type_, op, message):
+    text = f"graph @f(%x: tensor<1x{type_}>, %i: tensor<1xi32>) {{ %y = {op} return %y }}"
+    (tmp_path / "m.nnir").write_text(text)
+    with pytest.raises(nnc.Error, match=message):
+        nnc.compile(tmp_path / "m.nnir")
+
+
+@pytest.mark.parametrize(
     "fault",
     [lambda _: os.kill(os.getpid(), signal.SIGKILL), lambda _: [][0]],
     ids=["crash", "raise"],

@@ -10,6 +10,7 @@ from nncompiler import limits, ops
 from nncompiler.cli import main
 from nncompiler.ir import TensorType, trace
 from nncompiler.ir.types import F32, U8
+from support import tfjs_builder as tfjs
 from support.cli import DIGITS
 from support.graphdef_builder import (
     Raw,
@@ -49,6 +50,12 @@ HUGE = {
     "range": (applied("Range", 0, BILLION, 1), "NNC_MAX_CONSTANT_BYTES"),
     "one-hot": (applied("OneHot", 0, BILLION, 1.0, 0.0), "NNC_MAX_CONSTANT_BYTES"),
     "resize": (applied("ResizeBilinear", "x", [1, BILLION]), "NNC_MAX_CONSTANT_BYTES"),
+    "stride": (
+        applied(
+            "Conv2DBackpropInput", [1] * 4, "x", "x", strides=[1, 1, BILLION, 1], padding="SAME"
+        ),
+        "NNC_MAX_OPS",
+    ),
     "spectrogram": (
         applied("AudioSpectrogram", [[1.0]], window_size=10**6, stride=1),
         "NNC_MAX_CONSTANT_BYTES",
@@ -67,6 +74,12 @@ def test_refused_without_allocating(tmp_path, name):
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("op", [ops.Split, ops.Unstack])
+def test_a_billion_results(op):
+    with pytest.raises(nnc.Error, match="NNC_MAX_OPS"):
+        op(BILLION, 0)
 
 
 def test_the_largest_tensor():
@@ -111,6 +124,17 @@ def test_calls_that_double_at_every_level(tmp_path, monkeypatch):
     monkeypatch.setenv("NNC_MAX_OPS", "500")
     with pytest.raises(nnc.Error, match=r"(?s)functions inlined .* NNC_MAX_OPS"):
         compile_graph(tmp_path, *calls(30, ("m", "a"), ("z", "m")))
+
+
+def test_inner_models_that_double_at_every_level(tmp_path, monkeypatch):
+    model = tfjs.layer("Activation", "m", activation="linear")
+    for level in range(30):
+        first = min(level, 1)  # Keras counts an inner model's own definition as its call 0.
+        model |= {"inbound_nodes": [[["x", 0, 0]], [["m", first, 0]]]}
+        model = tfjs.functional([tfjs.input_layer("x", 1), model], [["m", first + 1, 0]], name="m")
+    monkeypatch.setenv("NNC_MAX_OPS", "200")
+    with pytest.raises(nnc.Error, match="NNC_MAX_OPS"):
+        nnc.compile(tfjs.write_model(tmp_path, model))
 
 
 def test_nested_calls(tmp_path):

@@ -1,4 +1,4 @@
-"""Checks that import plus the default pipeline takes time in proportion to a model's size.
+"""Checks that import, the default pipeline and code generation take time in proportion.
 
     python tools/scaling.py
 
@@ -96,7 +96,7 @@ def write_model(path, extend, size):
 
 
 def measure(path, output):
-    """CPU seconds for import, and for each pass."""
+    """CPU seconds for import, for each pass, and for the backend."""
     seconds = Counter()
     gc.collect()
     last = time.process_time()
@@ -109,6 +109,8 @@ def measure(path, output):
     graph = nnc.import_model(path, outputs=[output])
     book("import")
     nnc.Pipeline.parse("default").run(graph, hooks=[lambda run: book(run.step.name)])
+    nnc.compile(graph, passes="")
+    book("llvm backend")
     return seconds
 
 

@@ -215,7 +215,9 @@ def _scalar(token: Token) -> Any:
     with _at(token):
         match token.type:
             case "NUMBER":
-                return int(token) if token.lstrip("+-").isdigit() else float(token)
+                # An integer that NumPy has no type for can only stand for a float.
+                is_integer = token.lstrip("+-").isdigit() and -(2**63) <= int(token) < 2**64
+                return int(token) if is_integer else float(token)
             case "STRING":
                 return _text(token)
             case "NAME" if token in _WORDS:

@@ -1,6 +1,7 @@
 """Checks that a graph is well formed. It never changes the graph."""
 
 import inspect
+import math
 from collections.abc import Sequence
 
 from nncompiler.annotations import check_field, field_types
@@ -8,7 +9,7 @@ from nncompiler.errors import Error, located
 from nncompiler.ir.graph import Graph, Node, Value, copy_op
 from nncompiler.ir.op import Input, Op, Return
 from nncompiler.ir.printer import print_type
-from nncompiler.ir.types import TensorType
+from nncompiler.ir.types import U64, TensorType
 
 
 def verify_graph(graph: Graph) -> None:
@@ -68,6 +69,12 @@ def verify_type(type_: TensorType) -> None:
         return
     if type_.dtype.kind not in "iu":
         raise Error(f"only integers can be quantized, not {type_}")
+    if type_.dtype == U64:
+        raise Error("u64 cannot be quantized: integer arithmetic is done in i64")
+    if not all(0 <= scale < math.inf for scale in quantization.scales):
+        raise Error("a scale is negative or not finite")
+    if not all(abs(zero_point) < 2**31 for zero_point in quantization.zero_points):
+        raise Error("a zero point is out of range")
     if quantization.axis is not None and type_.declared_shape is not None:
         count, axis = len(quantization.scales), quantization.axis
         if not -type_.rank <= axis < type_.rank or type_.shape[axis] not in (count, None):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Array, Builder, Composite, TensorType, Value
 from nncompiler.ir.types import I32
@@ -39,10 +40,10 @@ def _phases(size: int, window: int, stride: int, dilation: int, blocks: range) -
     def lags(taps: Sequence[int]) -> list[int]:
         return [tap * dilation // stride for tap in taps]
 
-    taps_by_phase = [
-        [tap for tap in reversed(range(window)) if tap * dilation % stride == phase]
-        for phase in range(stride)
-    ]
+    limits.OPS.check(stride, f"a stride of {stride}")
+    taps_by_phase: list[list[int]] = [[] for _ in range(stride)]
+    for tap in reversed(range(window)):
+        taps_by_phase[tap * dilation % stride].append(tap)
     groups = []
     for shared, taps in itertools.groupby(taps_by_phase, lags):
         most, least = max(shared, default=0), min(shared, default=0)

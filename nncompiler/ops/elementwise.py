@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Array, DType, Op, TensorType
 from nncompiler.ir.types import BOOL, F64, broadcast_shapes, dtype_range
@@ -249,6 +250,10 @@ class Clamp(Elementwise):
     low: float = -math.inf
     high: float = math.inf
 
+    def __post_init__(self) -> None:
+        if self.low != self.low or self.high != self.high:
+            raise Error("a bound is NaN")
+
     def bounds(self, dtype: DType) -> tuple[Any, Any]:
         """The bounds, brought into the range of `dtype`."""
         lowest, highest = dtype_range(dtype)
@@ -303,6 +308,10 @@ class CheckIndex(Elementwise):
     size: int
     message: str = ""
     """What the error says, where the check stands for something other than an index."""
+
+    def __post_init__(self) -> None:
+        if abs(self.size) > limits.MAX_ELEMENTS:
+            raise Error(f"no axis has {self.size} elements")
 
     def evaluate(self, indices: Array) -> Any:
         check_indices(indices, self.size, self.message)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Builder, Composite, TensorType, Value
 from nncompiler.ir.types import I32, normalize_axis
@@ -73,6 +74,9 @@ class Unstack(Rearrangement):
     count: int
     axis: int
 
+    def __post_init__(self) -> None:
+        limits.OPS.check(self.count, "its parts")
+
     def decompose(self, b: Builder, x: Value) -> list[Value]:
         if extent(x, self.axis) != self.count:
             raise Error(f"axis {self.axis} of {x.type} does not have {self.count} elements")
@@ -89,6 +93,9 @@ class Split(Rearrangement):
     count: int
     axis: int
     sizes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        limits.OPS.check(self.count, "its parts")
 
     def decompose(self, b: Builder, x: Value) -> list[Value]:
         whole = extent(x, self.axis)

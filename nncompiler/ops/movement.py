@@ -8,7 +8,7 @@ import numpy as np
 
 from nncompiler.errors import Error
 from nncompiler.ir import Array, Op, TensorType
-from nncompiler.ir.types import broadcast_shapes, dtype_range, format_shape, normalize_axis
+from nncompiler.ir.types import F16, broadcast_shapes, dtype_range, format_shape, normalize_axis
 from nncompiler.ops.elementwise import check_indices, common_dtype, require_kind
 
 
@@ -169,6 +169,8 @@ class Scatter(Movement):
             raise Error(f"cannot scatter {updates} into {x} at {indices}")
         if x.dims[0] == 0 and indices.size:
             raise Error("cannot scatter into an empty axis")
+        if self.mode == "add" and x.dtype == F16:
+            raise Error("cannot add in float16, which is for storage; cast it to float32")
         return x
 
     def open_result(self, *types: TensorType) -> TensorType:

@@ -45,6 +45,10 @@ class Quantized(Op):
     low: float = -math.inf
     high: float = math.inf
 
+    def __post_init__(self) -> None:
+        if math.isnan(self.low) or math.isnan(self.high):
+            raise Error("a bound is NaN")
+
     def result_types(self, operands: Sequence[Value]) -> tuple[TensorType, ...]:
         return tuple(
             type_.with_dtype(self.dtype, self.quantization) if type_.dtype.kind == "f" else type_

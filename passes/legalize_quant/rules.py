@@ -33,6 +33,8 @@ def legalizes(*kinds: type[Op]) -> Callable[[RuleT], RuleT]:
 
 
 def every_value(dtype: DType) -> Array:
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        raise Error(f"takes quantized operands of 8 or 16 bits, not {dtype}")
     lowest, highest = dtype_range(dtype)
     return np.arange(lowest, highest + 1).astype(dtype)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nncompiler.errors import Error, unknown_name
+from nncompiler.errors import Error, located, unknown_name
 from nncompiler.importers.tensorflow.converter import Converter
 from nncompiler.importers.tensorflow.records import SignatureDef
 from nncompiler.importers.tensorflow.topology import (
@@ -138,7 +138,8 @@ class Boundary:
                 f"input '{tensor}' has type {dtype}, which is not supported\n"
                 "  cut the graph after the op that decodes it, with --input"
             )
-        return TensorType(dtype, self._shape(tensor))
+        with located(f"input '{tensor}'"):
+            return TensorType(dtype, self._shape(tensor))
 
     def _dtype(self, tensor: Tensor) -> DType | str:
         operation = self._written[tensor.node]

@@ -9,7 +9,11 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from nncompiler.importers.tensorflow.records import DATA_TYPES
 from nncompiler.importers.tensorflow.schema import parse_binary
+from nncompiler.importers.tensorflow.table import RULES
+from nncompiler.ir.op import OPS
+from nncompiler.ir.types import DTYPE_NAMES
 
 INTEGERS = (
     0,
@@ -35,14 +39,16 @@ INTEGERS = (
 )
 WIDE = (2**32, 2**63 - 1, -(2**63), 10**30)
 FLOATS = (0.0, -1.0, 0.5, 1e-40, 1e-12, 1e12, 3e38, float("inf"), float("nan"))
-_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d+)?(?:e-?\d+)?|%?[A-Za-z_][A-Za-z_]*|\S')
+_TOKEN = re.compile(
+    rb'"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d+)?(?:e-?\d+)?|%\w+|nnir 1|x(?=\d)|[A-Za-z_]\w*|\S'
+)
 
 
 def mutate(rng, name, data, donor):
     """`donor` is another file of the same format, from which words are borrowed."""
     suffix = name.rpartition(".")[2]
     informed = _INFORMED.get(suffix)
-    if informed and rng.random() < (0.5 if suffix in ("tflite", "pb") else 0.85):
+    if informed and rng.random() < 0.85:
         return informed(rng, name, data, donor)
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
         data = _bytes(rng, data)
@@ -66,20 +72,37 @@ def _bytes(rng, data):
 
 def _tokens(rng, name, data, donor):
     def kind(word):
-        return word[:1] if word[:1] in b'"%' else word[-1:].isdigit()
+        return word[:1] if word[:1] in b'"%' else word.lstrip(b"-")[:1].isdigit()
 
     tokens = list(_TOKEN.finditer(data))
     numbers = [token for token in tokens if kind(token[0]) is True]
-    token = rng.choice(rng.choice([numbers or tokens, tokens]))
-    if rng.random() < 0.1:
+    token = rng.choice(rng.choice([numbers or tokens] * 2 + [tokens]))
+    if rng.random() < 0.05:
         new = rng.choice([b"", token[0] * 2, rng.choice(tokens)[0]])
     elif token in numbers:
-        new = str(rng.choice(INTEGERS * 2 + WIDE + FLOATS)).encode()
+        new = str(rng.choice(FLOATS if b"." in token[0] else INTEGERS * 2 + WIDE)).encode()
     else:
         words = _TOKEN.findall(rng.choice([data, donor]))
         alike = [w for w in words if kind(w) == kind(token[0]) and len(w) > 1]
         new = rng.choice(alike or [b"x"])
+    if rng.random() < 0.3:  # Everywhere, which keeps the file consistent.
+        return _TOKEN.sub(lambda other: new if other[0] == token[0] else other[0], data)
     return data[: token.start()] + new + data[token.end() :]
+
+
+def _text(rng, name, data, donor):
+    """Often another op or element type, which a rule may never have met."""
+    roll, text = rng.random(), data.decode(errors="replace")
+    if roll < 0.15 and name.endswith(("nnir", "pbtxt")):
+        pattern, names = (r'(?<=op: ")\w+', RULES) if "op:" in text else (r"(?<== )\w+(?=\()", OPS)
+        old = rng.choice(re.findall(pattern, text) or [""])
+        new = rng.choice(sorted(names))
+        return re.sub(pattern, lambda word: new if word[0] == old else word[0], text).encode()
+    if roll < 0.3:
+        names = [*DTYPE_NAMES.values()] if name.endswith("nnir") else DATA_TYPES
+        old = rng.choice([word for word in names if word in text] or names)
+        return text.replace(old, rng.choice(names)).encode()
+    return _tokens(rng, name, data, donor)
 
 
 def _places(root):
@@ -116,8 +139,15 @@ def _json(rng, name, data, donor):
 
 def _flatbuffer(rng, name, data, donor):
     model = schema.ModelT.InitFromPackedBuf(bytearray(data))
-    places = _places(model)
-    for node, key in rng.sample(places, rng.choice([1, 1, 2])):
+    tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
+    operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
+    parts = [model, model.operatorCodes, model.buffers, [t.quantization for t in tensors]]
+    parts += [[operator.builtinOptions for operator in operators]] * 2
+    places = _places(rng.choice(parts)) or _places(model)
+    if rng.random() < 0.25:
+        _change_everywhere(rng, tensors)
+        places = []
+    for node, key in rng.choices(places, k=rng.choice([1, 1, 2])) if places else ():
         old = node[key]
         if isinstance(old, list | np.ndarray):
             node[key] = rng.choice([old[:-1], old[::-1], [*old, *old[:1]], None])
@@ -134,6 +164,18 @@ def _flatbuffer(rng, name, data, donor):
     except (TypeError, AttributeError, OverflowError):  # The schema cannot hold the new value.
         return _bytes(rng, data)
     return bytes(builder.Output())
+
+
+def _change_everywhere(rng, tensors):
+    """One element type, or one size, wherever it occurs."""
+    chosen, new_type, new_size = rng.choice(tensors), rng.randrange(18), rng.choice(INTEGERS)
+    old_type, sizes = chosen.type, [] if chosen.shape is None else list(chosen.shape)
+    old_size = rng.choice(sizes) if sizes and rng.random() < 0.6 else None
+    for tensor in tensors:
+        if old_size is None and tensor.type == old_type:
+            tensor.type = new_type
+        elif tensor.shape is not None:
+            tensor.shape = [new_size if size == old_size else size for size in tensor.shape]
 
 
 def _protobuf(rng, name, data, donor):
@@ -176,5 +218,5 @@ def _protobuf(rng, name, data, donor):
 
 
 _INFORMED = {"tflite": _flatbuffer, "pb": _protobuf, "json": _json} | dict.fromkeys(
-    ("pbtxt", "nnir", "info", "conf"), _tokens
+    ("pbtxt", "nnir", "info", "conf"), _text
 )

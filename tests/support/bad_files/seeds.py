@@ -1,7 +1,9 @@
 """Sound models in every format, each as its files and the one among them to damage."""
 
 import json
+import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +36,7 @@ _GRAPH = tf.graph_text(
     tf.node("y", "Neg", "call"),
     tf.function("finish", ["a"], ["s:softmax:0"], tf.node("s", "Softmax", "a")),
 )
+_RESULT_TYPES = re.compile(r"^((?!.*= constant|.*graph @).*[)}]) : tensor<.*$", re.MULTILINE)
 _INFO = "input, x:0, TF_FLOAT, [1, 4, 4, 2]\n# The result\noutput, y:0, TF_FLOAT, [1, 9]\n"
 _CUSTOM_OP = tf.node("y", "Mine", dtype=np.float32, output_shape=tf.shape(1, 9))
 
@@ -104,8 +107,9 @@ def _seeds_from(path):
         graph = None if path.suffix == ".nnc" else nnc.import_model(path)
     except nnc.Error:
         return
-    if graph and len(text := print_graph(graph).encode()) < MAX_BYTES:
-        yield "nnir", alone("m.nnir", text)
+    for text in _as_text(graph) if graph else ():
+        if len(text) < MAX_BYTES:
+            yield "nnir", alone("m.nnir", text.encode())
     if path.name in ("saved_model.pb", "model.json"):
         members = sorted(file for file in path.parent.rglob("*") if file.is_file())
         files = {file.relative_to(path.parent).as_posix(): file.read_bytes() for file in members}
@@ -121,6 +125,15 @@ def _seeds_from(path):
         yield "graphdef", alone("m.pb", parse("GraphDef", data).SerializeToString())
     elif path.suffix == ".nnc":
         yield "nnc", alone("m.nnc", data)
+
+
+def _as_text(graph):
+    """As imported and as lowered. Result types are optional, and would give most changes away."""
+    yield print_graph(graph)
+    for passes in ("", "default"):
+        with suppress(nnc.Error):
+            nnc.Pipeline.parse(passes).run(graph)
+            yield _RESULT_TYPES.sub(r"\1", print_graph(graph))
 
 
 def _as_json(value):

@@ -9,6 +9,7 @@ from typing import Any
 
 import networkx as nx
 
+from nncompiler import limits
 from nncompiler.errors import Error, located
 from nncompiler.importers.tfjs.artifacts import Json, expecting
 from nncompiler.importers.tfjs.layers.variables import Scope, archive_folder, snake_case
@@ -95,6 +96,7 @@ def read_network(model: Json, scope: Scope) -> Network:
         ordinals[kind] += 1
         with located(f"layer {name!r}"):
             for number, links in enumerate(inbound[name]):
+                limits.OPS.spend(1, "the model with its inner models inlined")
                 arguments, keywords = map_leaves(links, _Link, resolve)
                 call = Call(
                     _call_name(name, number), kind, layer["config"], own, arguments, keywords
