@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nncompiler import cache, plugins
+from nncompiler import cache, limits, plugins
 from nncompiler.backend import Backend, CodegenOptions, check_lowered
 from nncompiler.errors import Error, located, warnings_given
 from nncompiler.importers.source import InputShapes, Source
@@ -57,6 +57,7 @@ class Compiler:
         with located(self.label):
             self.pipeline.run(graph)
             check_lowered(graph)
+            limits.ARENA_BYTES.check(sum(v.type.nbytes for v in graph.outputs), "the outputs")
         return graph
 
     def compile(self, shapes: InputShapes) -> Executable:

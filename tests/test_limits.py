@@ -89,6 +89,12 @@ def test_the_largest_tensor():
             TensorType(U8, shape)
 
 
+def test_outputs_add_up():
+    graph = trace(lambda b, x: [b.add(ops.BroadcastTo((BILLION,)), x)] * 5, [TensorType(F32, ())])
+    with pytest.raises(nnc.Error, match="the outputs would take 20,000,000,000 bytes"):
+        nnc.compile(graph, backend="reference")
+
+
 def test_constants_add_up(tmp_path, monkeypatch):
     monkeypatch.setenv("NNC_MAX_CONSTANT_BYTES", "1e4")
     nodes = [splat(name, 1000) for name in "abc"]
