@@ -11,13 +11,14 @@ from support.machines import compile_function
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_buffers_that_are_live_together_do_not_overlap(seed):
+@pytest.mark.parametrize("threaded", [False, True])
+def test_buffers_that_are_live_together_do_not_overlap(seed, threaded):
     rng = random.Random(seed)
     lifetimes = {
         Buffer("x", rng.randrange(5000)): (first, first + rng.choice((0, 1, 1, 2, 9)))
         for first in rng.choices(range(30), k=40)
     }
-    size = place_in_arena(lifetimes, 64)
+    size = place_in_arena(lifetimes, 64, threaded)
     assert all(b.offset % 64 == 0 and 0 <= b.offset <= size - b.size for b in lifetimes)
     for (a, (a_first, a_last)), (b, (b_first, b_last)) in itertools.combinations(
         lifetimes.items(), 2

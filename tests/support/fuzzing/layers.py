@@ -14,7 +14,8 @@ from .steps import computable
 
 def image_shape(d):
     side = d.choice((4, 8, 8, 14, 22))
-    return d.choice((1, 1, 1, 2, 3)), d.randint(1, side), d.randint(1, side), d.choice(CHANNELS)
+    columns = d.randint(26, 40) if side == 4 and d.chance(0.5) else d.randint(1, side)
+    return d.choice((1, 1, 1, 2, 3)), d.randint(1, side), columns, d.choice(CHANNELS)
 
 
 def as_image(d, x):
