@@ -2,6 +2,7 @@ from nncompiler import Error, Graph, Pass, Rewriter, apply_patterns, limits, ops
 from nncompiler.ir import Node, Op, Value
 from nncompiler.ir.builder import Results
 from nncompiler.ir.op import Input
+from nncompiler.ops.quantized import unwrapped
 
 from .nesting import unfused_graphs
 
@@ -61,7 +62,7 @@ def _fold_however_large(value: Value, rewriter: Rewriter) -> Value:
 @pattern(*_NEEDS_CONSTANTS, ops.Quantized)
 def fold_parameters(node: Node[Op], rewriter: Rewriter) -> Results | None:
     """Weights and scales are packed at compile time, so they are folded whatever their size."""
-    if isinstance(node.op, ops.Quantized) and not isinstance(node.op.op, _NEEDS_CONSTANTS):
+    if not isinstance(unwrapped(node.op), _NEEDS_CONSTANTS):
         return None
     x, *parameters = node.inputs
     folded = [v if v.constant is not None else _fold_however_large(v, rewriter) for v in parameters]

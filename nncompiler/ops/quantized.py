@@ -56,6 +56,11 @@ class Quantized(Op):
         )
 
 
+def unwrapped(op: Op) -> Op:
+    """The float op inside a quantized one, or else the op itself."""
+    return op.op if isinstance(op, Quantized) else op
+
+
 def as_real(operands: Sequence[Value]) -> list[Value]:
     """Stand-ins in a graph of their own, with float32 for each quantized type."""
     scratch = Builder(Graph())

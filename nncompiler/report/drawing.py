@@ -7,6 +7,7 @@ from itertools import pairwise
 from nncompiler import ops
 from nncompiler.ir import Graph, Node, Op, Value
 from nncompiler.ir.op import Constant
+from nncompiler.ops.quantized import unwrapped
 from nncompiler.report.inspection import plain
 from nncompiler.report.layout import lay_out
 from nncompiler.report.text import format_value
@@ -79,19 +80,16 @@ def draw(graph: Graph) -> Drawing:
 def _label(node: Node[Op]) -> Label:
     parts = node.op.body.nodes() if isinstance(node.op, ops.Fused) else [node]
     parts = [part for part in parts if not isinstance(part.op, Constant)] or [node]
-    names = _unique(_real_op(part).op_name for part in parts)
+    real_ops = [unwrapped(part.op) for part in parts]
+    names = _unique(op.op_name for op in real_ops)
     families = [f for f, words in _FAMILIES.items() if any(w in n for n in names for w in words)]
     details = [
         *_unique(part.source for part in (node, *parts) if part.source),
         *(f"{'constant' if v.constant is not None else 'operand'} {v.type}" for v in node.inputs),
-        *(f"{_real_op(p).op_name} {format_value(plain(_real_op(p).attributes))}" for p in parts),
+        *(f"{op.op_name} {format_value(plain(op.attributes))}" for op in real_ops),
     ]
     subtitle = ", ".join(str(value.type) for value in node.outputs)
     return Label(" + ".join(names), subtitle, details[:30], next(iter(families), "other"))
-
-
-def _real_op(node: Node[Op]) -> Op:
-    return node.op.op if isinstance(node.op, ops.Quantized) else node.op
 
 
 def _unique(names: Iterable[str]) -> list[str]:

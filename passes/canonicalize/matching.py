@@ -6,6 +6,7 @@ from typing import Any
 
 from nncompiler import ops
 from nncompiler.ir import Array, Node, Op, Value
+from nncompiler.ops.quantized import unwrapped
 
 _COMMUTATIVE = (ops.Add, ops.Mul, ops.Maximum, ops.Minimum, ops.And, ops.Or, ops.Xor)
 
@@ -30,11 +31,6 @@ def with_number(node: Node[Op]) -> Iterator[tuple[Value, Any]]:
     for x, constant in with_constant(node):
         if constant.size and (constant == constant.flat[0]).all():
             yield x, constant.flat[0].item()
-
-
-def unwrapped(op: Op) -> Op:
-    """The float op inside a quantized one, or else the op itself."""
-    return op.op if isinstance(op, ops.Quantized) else op
 
 
 def with_attributes(op: Op, **attributes: Any) -> Op:

@@ -6,11 +6,12 @@ import numpy as np
 
 from nncompiler import Rewriter, ops, pattern
 from nncompiler.ir import Node, Op, Value
+from nncompiler.ops.quantized import unwrapped
 from nncompiler.ops.reduction import identity_of
 from nncompiler.ops.shorthand import take_ranges
 from nncompiler.ops.window import Pads
 
-from .matching import is_static, unwrapped, with_attributes
+from .matching import is_static, with_attributes
 
 
 def _as_pads(pairs: Sequence[Sequence[int]] | np.ndarray) -> Pads:
