@@ -102,6 +102,11 @@ class TestInEachRank:
         expect(f"UpSampling{rank}D", {"size": 2}, x, repeated)
 
 
+def test_center_crop(expect):
+    x = random(2, 7, 6, 3)
+    expect("CenterCrop", {"height": 4, "width": 2}, x, x[:, 1:5, 2:4])
+
+
 def test_causal_dilated_convolution(expect):
     kernel = random(3, 4, 2)
     want = convolved(np.pad(SEQUENCE, [(0, 0), (4, 0), (0, 0)]), kernel, 2)

@@ -58,6 +58,15 @@ def cropping(layer: Layer) -> Value:
     return layer.from_channels_last(layer.add(Crop(_margins(layer, "cropping")), x))
 
 
+@converts("CenterCrop")
+def center_crop(layer: Layer) -> Value:
+    x = layer.to_channels_last(layer.x)
+    size = np.array([-1, layer.config["height"], layer.config["width"], -1], I32)
+    corner = layer.add(ops.FloorDiv(), image_size(layer, x) - size[1:3], 2)
+    begin = layer.add(ops.Pad(((1, 1),)), corner)
+    return layer.from_channels_last(layer.add(ops.SizedSlice(), x, begin, size))
+
+
 @converts("UpSampling1D", "UpSampling2D", "UpSampling3D")
 def upsampling(layer: Layer) -> Value:
     x, factors = layer.to_channels_last(layer.input), layer.sizes("size", layer.spatial_rank, 2)
