@@ -1,6 +1,7 @@
 """A TFLite file as a model source."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from nncompiler import limits
 from nncompiler.errors import Error
@@ -24,6 +25,23 @@ class TFLiteSource(Source):
 
     def inputs(self) -> Sequence[TensorSpec]:
         return [tensor.spec(name) for name, tensor in self._inputs.items()]
+
+    def input_name(self, name: str) -> str:
+        return name if name in self._inputs else self._spellings.get(name, name)
+
+    def input_spellings(self) -> Iterable[str]:
+        return self._spellings
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """An input goes by its tensor's name and by its key in a signature."""
+        subgraph = self._selection.subgraph
+        names = {index: name for name, index in self._selection.inputs}
+        spellings = {subgraph.names[index]: name for index, name in names.items()}
+        for signature in self._file.signatures.values():
+            if self._file.subgraphs[signature.subgraph] is subgraph:
+                spellings |= {key: names[at] for key, at in signature.inputs.items() if at in names}
+        return spellings
 
     def default_shapes(self) -> InputShapes:
         inputs = self._inputs.items()

@@ -36,6 +36,12 @@ def test_signature_gives_the_subgraph_and_the_names(two_signatures):
     np.testing.assert_array_equal(results["y"], [0.25, 0.25])
 
 
+def test_an_input_goes_by_either_name(two_signatures):
+    for signature in (None, "minus"):
+        results = compile_(two_signatures, signature=signature).run({"a": X, "minus_b:0": X * 3})
+        np.testing.assert_array_equal(*results.values(), -2 * X)
+
+
 def test_cut_takes_either_name(two_signatures):
     model = compile_(two_signatures, inputs=["b", "minus_a:0"], outputs=["y"])
     np.testing.assert_array_equal(model.run({"b": X * 3, "minus_a:0": X})["y"], -2 * X)
