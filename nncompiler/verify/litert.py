@@ -37,11 +37,13 @@ def check_against_litert(
         raise Error("--against litert takes the whole model: no --input, --output or --signature")
     file = ModelFile(data)
     main = file.subgraphs[0]
+    # LiteRT does not write a loop's results that nothing reads.
+    read = {*main.outputs, *(index for operator in main.operators for index in operator.inputs)}
     layers = {
         index: operator
         for operator in needed_operators(file, select(file, options))
         for index in operator.outputs
-        if main.tensor(index).is_supported
+        if index in read and main.tensor(index).is_supported
     }
     expected, calls = [], []
     for inputs in samples:

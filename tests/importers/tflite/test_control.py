@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import nncompiler as nnc
+from nncompiler.importers.source import ImportOptions
+from nncompiler.verify.litert import check_against_litert
 from support.tflite_builder import BACKENDS, ModelBuilder, assert_matches_litert
 
 VECTOR = np.array([1, -2, 3], np.float32)
@@ -113,6 +115,17 @@ def test_writing_past_a_list_is_an_error(backend, tmp_path):
     model = nnc.compile(list_filling_model().save(tmp_path), backend=backend)
     with pytest.raises(nnc.Error, match="out of range"):
         model(*counts(5)[0])
+
+
+def test_verify_leaves_out_the_results_that_litert_does_not_write(tmp_path):
+    m = ModelBuilder()
+    carried = [(m.input([3]), ("float32", [3])) for _ in range(2)]
+    used, _ = counting_loop(
+        m, np.int32(3), carried, lambda g, _, *xs: [g.op("EXP", [g.op("NEG", [x])]) for x in xs]
+    )
+    data = m.save(tmp_path, used).read_bytes()
+    finding = check_against_litert(data, ImportOptions(), {}, [[VECTOR, VECTOR + 1]], 1e-4)
+    assert "all 1 layers match" in str(finding)
 
 
 def test_loop_variable_that_grows_is_refused(tmp_path):
