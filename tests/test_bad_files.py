@@ -8,6 +8,7 @@ import pytest
 import nncompiler as nnc
 from support.bad_files.seeds import FORMATS, make_seeds
 from support.bad_files.trials import run_trials
+from support.graphdef_builder import compile_graph, const, node, placeholder
 from support.runtime_models import on_linux
 
 pytestmark = [on_linux, pytest.mark.filterwarnings("ignore")]
@@ -47,6 +48,12 @@ def test_what_the_long_run_found(tmp_path, type_, op, message):
     (tmp_path / "m.nnir").write_text(text)
     with pytest.raises(nnc.Error, match=message):
         nnc.compile(tmp_path / "m.nnir")
+
+
+def test_axes_that_are_floats(tmp_path):
+    nodes = placeholder("x", 2, 3), const("axes", [0.5]), node("y", "Sum", "x", "axes")
+    with pytest.raises(nnc.Error, match=r"Sum 'y': .* 'axes' must be \[int, ...\], not \(0.5,\)"):
+        compile_graph(tmp_path, *nodes)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Checks that a long-lived process leaks no memory, threads, mappings or files. Linux only.
+"""Checks that a long-lived process leaks no memory, threads, mappings or files. Needs glibc.
 
     python tools/soak.py [--cycles 1000] [--calls 1000000]
 
@@ -7,6 +7,7 @@ measured. It exits with 1 if anything grew by more than its allowance.
 """
 
 import argparse
+import ctypes
 import gc
 import os
 import sys
@@ -28,6 +29,7 @@ ALLOWANCE = {"KiB": 2048, "threads": 0, "mappings": 8, "files": 0}
 
 def usage() -> dict[str, int]:
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Or what is free, but not yet given back, would count.
     process = Path("/proc/self")
     return {
         "KiB": int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") // 1024,

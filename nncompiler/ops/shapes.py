@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from nncompiler.annotations import check_field
 from nncompiler.ir import Array, Builder, Composite, DType, Op, TensorType, Value
 from nncompiler.ir.graph import copy_op
 from nncompiler.ir.types import I32
@@ -34,6 +35,9 @@ class LateBound(Composite):
             name: _as_attribute(value.require_constant(f"its {name}"), getattr(self.op, name))
             for name, value in zip(self.fields, operands[count:], strict=True)
         }
+        for name, value in zip(self.fields, operands[count:], strict=True):
+            if value.dtype.kind not in "iu":  # Type rules take sizes and axes to be integers.
+                check_field(type(self.op), "operand", name, attributes[name])
         return b.add_many(copy_op(replace(self.op, **attributes)), *operands[:count])
 
     def open_result(self, *types: TensorType) -> TensorType | Sequence[TensorType]:
