@@ -1,7 +1,7 @@
 """Composites that read or write at run-time indices. Each index is checked on its own axis."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from nncompiler import limits
 from nncompiler.errors import Error
 from nncompiler.ir import Builder, Composite, TensorType, Value
 from nncompiler.ir.types import I32, normalize_axis
-from nncompiler.ops.elementwise import CheckIndex, Equal, require_kind
+from nncompiler.ops.elementwise import CheckIndex, Equal, NotEqual, require_kind
 from nncompiler.ops.layout import ExpandDims, Rearrangement
 from nncompiler.ops.movement import Gather, Scatter
 from nncompiler.ops.reduction import Reduce, ReduceKind, identity_of
@@ -30,6 +30,14 @@ from nncompiler.ops.shorthand import (
 
 def _checked(indices: Value, size: int) -> Value:
     return cast(apply(CheckIndex(size), indices), I32)
+
+
+def assuming(b: Builder, x: Value, operand: Value, expected: Any, message: str) -> Value:
+    """`x`, or a run-time error if an operand differs from what the code is compiled for."""
+    differs = b.add(NotEqual(), operand, np.array(expected, operand.dtype))
+    worst = b.add(Reduce("max", (0,)), cast(reshape(differs, (-1,)), I32))
+    # Reading `x` through the check keeps it from being removed as unused.
+    return b.add(Gather(), b.add(ExpandDims(0), x), b.add(CheckIndex(1, message), worst))
 
 
 class BatchGather(Rearrangement):

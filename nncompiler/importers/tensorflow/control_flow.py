@@ -6,12 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from nncompiler.errors import Error
-from nncompiler.importers.tensorflow.outcomes import Failure, Outcome, Results, first_failure
+from nncompiler.importers.tensorflow.outcomes import (
+    NOT_FOR_TRAINING,
+    Failure,
+    Outcome,
+    Results,
+    first_failure,
+)
 from nncompiler.importers.tensorflow.topology import Operation, Region
 from nncompiler.ir import Builder, Graph, Value
 from nncompiler.ir.types import BOOL
 from nncompiler.ops import Cast, If
 from nncompiler.ops.foreign import ListLoop, open_if_blank
+from nncompiler.ops.indexing import assuming
 from nncompiler.ops.metadata import SizeOf
 
 if TYPE_CHECKING:
@@ -64,6 +71,10 @@ def _stopped(converter: Converter, operation: Operation, cause: Outcomes) -> Fai
     return first_failure([*cause, inside]) or inside
 
 
+def _is_for_training(results: Outcomes) -> bool:
+    return any(isinstance(x, Failure) and x.is_for_training for x in results)
+
+
 def _choose(
     b: Builder, condition: Value, then: Branch, otherwise: Branch, operands: Outcomes
 ) -> Outcomes:
@@ -74,6 +85,15 @@ def _choose(
     second, second_results = _trace("otherwise", otherwise, operands, passed)
     if len(first_results) != len(second_results):
         raise Error("its branches have different numbers of results")
+    for side, branch, results, others in (
+        (True, then, first_results, second_results),
+        (False, otherwise, second_results, first_results),
+    ):
+        if _is_for_training(others) and not _is_for_training(results):
+            return [
+                assuming(b, x, condition, side, NOT_FOR_TRAINING) if isinstance(x, Value) else x
+                for x in branch(b, operands)
+            ]
     failures = [first_failure(pair) for pair in zip(first_results, second_results, strict=True)]
     kept = [at for at, failure in enumerate(failures) if not failure]
     op = If(

@@ -46,6 +46,8 @@ class Converter:
     """The declared result of each custom op, by node name."""
     observer: Callable[[str, Sequence[Outcome], Results], None] | None = None
     depth: int = 0
+    changed: dict[str, str] = field(default_factory=dict)
+    """The variables found so far that some op changes, with the message for reading one."""
 
     def supports(self, operation: Operation) -> bool:
         tables = (RULES, CONTROL_FLOW, SWITCHES, MERGES, _REFUSALS, self.program.functions)
@@ -118,6 +120,14 @@ class Scope:
         if self._converter.observer:
             self._converter.observer(name, operands, results)
 
+    def _write(self, operation: Operation, operands: Sequence[Outcome]) -> Results:
+        """It can be skipped once every read of its variable fails, as for a dropout's seed."""
+        message = f"{operation} changes a variable, which is not supported"
+        variable = operands[0] if operands else None
+        if isinstance(variable, Value) and variable.constant is not None:
+            self._converter.changed.setdefault(variable.node.source, message)
+        return Failure(message, {}, has_effect=not isinstance(variable, Failure))
+
     def _results(self, operation: Operation, operands: list[Outcome]) -> Results:
         converter, kind = self._converter, operation.kind
         if kind in MERGES:
@@ -128,7 +138,9 @@ class Scope:
         if effect := self.failed_effect(operation.controls):
             return effect
         if kind.startswith(_WRITERS) and kind not in RULES:
-            return Failure(f"{operation} changes a variable, which is not supported", {}, True)
+            return self._write(operation, operands)
+        if kind == "Const" and (message := converter.changed.get(self._prefix + operation.name)):
+            return Failure(message)
         if kind in _REFUSALS:
             raise Error(_REFUSALS[kind])
         if kind in SWITCHES:

@@ -14,6 +14,8 @@ from typing import TypeAlias
 from nncompiler.errors import Error
 from nncompiler.ir import Value
 
+NOT_FOR_TRAINING = "the branch taken needs random numbers; set the training flag to False"
+
 
 class Dead(Enum):
     """A tensor on the side of a Switch that is never taken."""
@@ -28,6 +30,11 @@ class Failure:
     """The first node of each op that has no rule."""
     has_effect: bool = False
     """It changes a variable, so it cannot be skipped even if only a control input leads to it."""
+
+    @property
+    def is_for_training(self) -> bool:
+        """All that is missing is the randomness of dropout or noise."""
+        return bool(self.unsupported) and all("Random" in op for op in self.unsupported)
 
     def error(self) -> Error:
         if not self.unsupported:

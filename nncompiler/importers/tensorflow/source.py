@@ -96,7 +96,10 @@ class TensorFlowSource(Source):
         return other
 
     def build(self, shapes: InputShapes) -> Graph:
-        graph, outputs = self._convert(self._converter, self._types, shapes)
+        converter = replace(self._converter, changed={})
+        graph, outputs = self._convert(converter, self._types, shapes)
+        if converter.changed:
+            graph, outputs = self._convert(converter, self._types, shapes)
         if failure := first_failure(outputs.values()):
             raise failure.error()
         for name, value in outputs.items():

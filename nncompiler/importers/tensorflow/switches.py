@@ -11,11 +11,18 @@ from typing import TypeAlias
 
 from nncompiler import limits
 from nncompiler.errors import Error
-from nncompiler.importers.tensorflow.outcomes import Dead, Outcome, Results, first_failure
+from nncompiler.importers.tensorflow.outcomes import (
+    NOT_FOR_TRAINING,
+    Dead,
+    Outcome,
+    Results,
+    first_failure,
+)
 from nncompiler.importers.tensorflow.topology import Operation, Tensor
 from nncompiler.ir import Builder, Graph, Node, Op, Value
 from nncompiler.ir.types import BOOL, I32, U32
 from nncompiler.ops import Equal, If, Select
+from nncompiler.ops.indexing import assuming
 from nncompiler.ops.shorthand import reshape
 
 SWITCHES, MERGES = ("Switch", "RefSwitch", "_SwitchN"), ("Merge", "RefMerge")
@@ -72,15 +79,24 @@ class Conditionals:
         return [data] * count
 
     def merge(self, operation: Operation, operands: Sequence[Outcome]) -> Results:
-        if failure := first_failure(operands):
-            return failure
         live = {at: x for at, x in enumerate(operands) if isinstance(x, Value)}
+        failure = first_failure(operands)
+        if failure and not (failure.is_for_training and len(live) == 1):
+            return failure
         if not live:
             return Dead.DEAD
         guards = {at: self._guard(operation.inputs[at]) for at in live}
-        if shared := reduce(and_, guards.values()):
+        standing = (
+            x for x, y in zip(operation.inputs, operands, strict=True) if y is not Dead.DEAD
+        )
+        if shared := reduce(and_, map(self._guard, standing)):
             self._guards[operation.name] = shared
         last, value = live.popitem()
+        if failure:
+            if guards[last] == shared:
+                return failure
+            taken = self._holds(guards[last] - shared)
+            value = assuming(self._b, value, taken, True, NOT_FOR_TRAINING)
         index = self._b.constant(last, I32)
         for at, other in reversed(live.items()):
             taken = self._holds(guards[at] - shared)

@@ -15,7 +15,7 @@ from nncompiler.errors import Error
 from nncompiler.importers.tflite.reader import ABSENT, Operator
 from nncompiler.importers.tflite.tables import flexbuffer_map
 from nncompiler.ir import Array, Builder, Op, Quantization, TensorType, Value
-from nncompiler.ir.types import F32, I8, I32, U8
+from nncompiler.ir.types import F32, I8, U8
 from nncompiler.ops.relabel import relabel
 
 if TYPE_CHECKING:
@@ -151,15 +151,6 @@ def activate(b: Builder, x: Value, activation: str) -> Value:
         bits = b.add(ops.Bitcast(np.dtype(f"i{x.dtype.itemsize}")), x)
         return b.add(ops.Cast(x.dtype), bits < 0)
     raise Error(f"activation {activation} is not supported")
-
-
-def assuming(b: Builder, x: Value, operand: Value, expected: Any, message: str) -> Value:
-    """`x`, or a run-time error if an operand differs from what the code is compiled for."""
-    differs = b.add(ops.NotEqual(), operand, np.array(expected, operand.dtype))
-    worst = b.add(ops.Reduce("max", tuple(range(differs.rank))), b.add(ops.Cast(I32), differs))
-    # Reading `x` through the check keeps it from being removed as unused.
-    zero = b.add(ops.CheckIndex(1, message), worst)
-    return b.add(ops.Gather(), b.add(ops.ExpandDims(0), x), zero)
 
 
 def dequantize(b: Builder, x: Value) -> Value:

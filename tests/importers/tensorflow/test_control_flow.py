@@ -219,3 +219,37 @@ def test_a_frozen_case(tmp_path, backend, is_constant, index, want):
         backend=backend,
     )
     check(model(X, *[np.int32(index)][is_constant:]), want)
+
+
+def test_a_change_to_a_variable_that_no_output_reads_is_skipped(tmp_path):
+    seed = (
+        const("seed", 1),
+        node("next", "Neg", "seed"),
+        node("set", "AssignVariableOp", "seed", "next"),
+    )
+    model = compile_graph(tmp_path, placeholder("x", 4, 3), *seed, node("y", "Neg", "x", "^set"))
+    check(model(X), -X)
+
+
+NOISE_BEHIND_A_FLAG = {
+    "switch": (
+        node("switch", "Switch", "x", "training"),
+        node("noise", "RandomUniform", "switch:1"),
+        node("y", "Merge", "noise", "switch"),
+    ),
+    "if": (
+        node("y", "If", "training", "x", then_branch=func("noisy"), else_branch=func("same")),
+        function("noisy", ["a"], ["n:output:0"], node("n", "RandomUniform", "a")),
+        *BRANCHES,
+    ),
+}
+
+
+@both_backends
+@pytest.mark.parametrize("style", NOISE_BEHIND_A_FLAG)
+def test_dropout_behind_a_flag_runs_for_inference_only(tmp_path, backend, style):
+    inputs = placeholder("x", 4, 3), node("training", "Placeholder", dtype=np.bool_)
+    model = compile_graph(tmp_path, *inputs, *NOISE_BEHIND_A_FLAG[style], backend=backend)
+    check(model(X, False), X)
+    with pytest.raises(nnc.Error, match="set the training flag to False"):
+        model(X, True)

@@ -8,9 +8,10 @@ import numpy as np
 from nncompiler import limits, ops
 from nncompiler.errors import Error
 from nncompiler.importers.tflite.registry import FLOAT, QUANTIZED, WEIGHTED, converts
-from nncompiler.importers.tflite.source_op import SourceOp, assuming
+from nncompiler.importers.tflite.source_op import SourceOp
 from nncompiler.ir import Builder, Op, Value
 from nncompiler.ir.types import I32
+from nncompiler.ops.indexing import assuming
 
 
 def _padding(op: SourceOp) -> Literal["same", "valid"]:

@@ -6,8 +6,9 @@ from typing import Any
 from nncompiler import ops
 from nncompiler.errors import Error
 from nncompiler.importers.tflite.registry import FLOAT, QUANTIZED, converts
-from nncompiler.importers.tflite.source_op import SourceOp, assuming, dequantize
+from nncompiler.importers.tflite.source_op import SourceOp, dequantize
 from nncompiler.ir import Builder, Value
+from nncompiler.ops.indexing import assuming
 
 DEFAULT_SAMPLE_RATE = 16_000
 
