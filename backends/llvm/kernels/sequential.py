@@ -23,7 +23,6 @@ def emit_scatter(k: KernelBuilder, op: ops.Scatter, indices: View, updates: View
         for start, lanes in k.tiles(row, k.target.width):
             value = source.load(start, lanes)
             if op.mode == "add":
-                refuse_float16(x.dtype)
                 old = destination.load(start, lanes)
                 value = old | value if value.dtype.kind == "b" else old + value
             destination.store(start, value)

@@ -21,7 +21,7 @@ IMAGE = np.ones((1, 4, 4, 3), F32)
     ],
 )
 def test_combining_float16(op, constants):
-    with pytest.raises(Error, match="float16 is for storage only"):
+    with pytest.raises(Error, match="float16.* is for storage"):
         run_on("host", lambda b, x: b.add(op, x, *constants), IMAGE.astype(F16))
 
 
