@@ -1,6 +1,6 @@
 import pytest
 
-from nncompiler.backends.llvm.program import PARALLEL_WORK
+from nncompiler.backends.llvm.entry_point import PARALLEL_WORK
 from support.corpus import Case, case_names
 from support.guarded import guarded
 

@@ -12,6 +12,7 @@ from nncompiler.runtime.native import NativeExecutable
 from .architectures import choose_target, list_targets
 from .bundle import Bundle
 from .custom import kernel
+from .entry_point import emit_python_entry
 from .machine import data_layout, generate
 from .planner import plan_graph
 from .program import Program
@@ -37,7 +38,7 @@ def build_program(graph: Graph, target: Target, options: CodegenOptions) -> Prog
 
 def _with_python_entry(graph: Graph, target: Target, options: CodegenOptions) -> Program:
     program = build_program(graph, target, options)
-    program.add_python_entry(len(graph.inputs) + len(graph.outputs) - 2 * len(graph.state))
+    emit_python_entry(program, len(graph.inputs) + len(graph.outputs) - 2 * len(graph.state))
     return program
 
 

@@ -40,7 +40,7 @@ def guarded():
         return compiled[-1]
 
     with (
-        mock.patch.object(program, "_MainEmitter", _PoisoningEmitter),
+        mock.patch.object(program, "MainEmitter", _PoisoningEmitter),
         mock.patch.object(llvm, "NativeExecutable", make_executable),
     ):
         yield compiled
@@ -65,7 +65,7 @@ def same_bits(a, b):
     return a.tobytes() == b.tobytes() or np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
 
 
-class _PoisoningEmitter(program._MainEmitter):
+class _PoisoningEmitter(program.MainEmitter):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.born, self.dying = defaultdict(list), defaultdict(list)

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from nncompiler import Pipeline
-from nncompiler.backends.llvm import program
+from nncompiler.backends.llvm import entry_point
 from nncompiler.ir.parser import parse_graph
 from nncompiler.ir.printer import print_graph
 from nncompiler.pipeline import DEFAULT_PIPELINE, MINIMAL_PIPELINE
@@ -67,7 +67,7 @@ class Trial:
         # A saved trial may name a level that this machine lacks.
         target = machines().get(self.machine, machines()["host"])
         target = replace(target, level2_bytes=4096) if self.small_cache else target
-        with mock.patch.object(program, "PARALLEL_WORK", 0):
+        with mock.patch.object(entry_point, "PARALLEL_WORK", 0):
             return compile_on(target, graph, PIPELINES[self.pipeline], self.threads)
 
     def check(self, graph):
