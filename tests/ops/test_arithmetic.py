@@ -3,9 +3,7 @@ import math
 import numpy as np
 import pytest
 
-import nncompiler as nnc
 from nncompiler import ops
-from nncompiler.ir import TensorType, trace
 from support.single_op import Fixed, assert_close, every_backend, floats, run
 
 pytestmark = every_backend
@@ -77,8 +75,3 @@ def test_integer_power_is_exact_and_wraps(backend):
 def test_fake_quant_moves_its_grid_onto_zero(backend, op, low, high, want):
     x = np.float32([-5, -0.7, 0.2, 0.6, 1.6, 9])
     assert_close(run(backend, op, x, Fixed(low, np.float32), Fixed(high, np.float32)), want)
-
-
-def test_a_clamp_to_nan_is_refused():
-    with pytest.raises(nnc.Error, match="a bound is not a number"):
-        trace(lambda b, x: b.add(ops.Clamp(np.nan), x), [TensorType(np.float32, (2,))])

@@ -21,7 +21,7 @@ IMAGE = np.ones((1, 4, 4, 3), F32)
     ],
 )
 def test_combining_float16(op, constants):
-    with pytest.raises(Error, match="float16.* is for storage"):
+    with pytest.raises(Error, match=r"float16.* is for storage"):
         run_on("host", lambda b, x: b.add(op, x, *constants), IMAGE.astype(F16))
 
 
@@ -51,3 +51,8 @@ def test_an_index_out_of_range_touches_no_memory(op, dtype):
 def test_a_constant_index_out_of_range():
     with pytest.raises(Error, match="out of range"):
         run_on("host", lambda b, x: b.add(ops.Gather(1), x, np.array([0, 4, 1])), IMAGE)
+
+
+def test_a_clamp_to_nan():
+    with pytest.raises(Error, match="a bound is not a number"):
+        run_on("host", lambda b, x: b.add(ops.Clamp(np.nan), x), IMAGE.astype(np.float32))
