@@ -254,11 +254,6 @@ class Clamp(Elementwise):
         if self.low != self.low or self.high != self.high:
             raise Error("a bound is NaN")
 
-    def result_dtype(self, *types: TensorType) -> DType:
-        if math.isnan(self.low) or math.isnan(self.high):
-            raise Error("a bound is not a number")
-        return super().result_dtype(*types)
-
     def bounds(self, dtype: DType) -> tuple[Any, Any]:
         """The bounds, brought into the range of `dtype`."""
         lowest, highest = dtype_range(dtype)

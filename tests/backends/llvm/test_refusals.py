@@ -54,5 +54,5 @@ def test_a_constant_index_out_of_range():
 
 
 def test_a_clamp_to_nan():
-    with pytest.raises(Error, match="a bound is not a number"):
+    with pytest.raises(Error, match="a bound is NaN"):
         run_on("host", lambda b, x: b.add(ops.Clamp(np.nan), x), IMAGE.astype(np.float32))
