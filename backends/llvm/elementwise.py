@@ -60,8 +60,9 @@ def _remainder(k: KernelBuilder, op: Op, a: Vec, b: Vec) -> Vec:
     return _integer_division("rem", a, b)
 
 
-def _clamp(k: KernelBuilder, op: ops.Clamp, x: Vec) -> Vec:
-    (low, high), (lowest, highest) = op.bounds(x.dtype), dtype_range(x.dtype)
+def clamp_to(x: Vec, low: float, high: float) -> Vec:
+    """A bound at the end of the type's range costs no instruction."""
+    lowest, highest = dtype_range(x.dtype)
     x = x.at_least(low) if low > lowest else x
     return x.at_most(high) if high < highest else x
 
@@ -117,7 +118,7 @@ EMITTERS: dict[type[Op], Emitter] = {kind: _plain(emit) for kind, emit in _PLAIN
     ops.Floor: _rounding(functions.floor),
     ops.Ceil: _rounding(lambda x, native: -functions.floor(-x, native)),
     ops.Round: _rounding(functions.round_even),
-    ops.Clamp: _clamp,
+    ops.Clamp: lambda k, op, x: clamp_to(x, *op.bounds(x.dtype)),
     ops.Cast: lambda k, op, x: cast(x, op.dtype),
     ops.Bitcast: lambda k, op, x: x.bitcast(op.dtype),
     ops.CheckIndex: lambda k, op, x: k.checked_index(x, op.size, op.message),

@@ -14,6 +14,7 @@ from nncompiler.ir.types import F64, I16, I32, I64, U64, dtype_range
 from nncompiler.ops.integer import single_rounding_terms, split_scale
 
 from . import functions
+from .elementwise import clamp_to
 from .soft_scale import SoftScale
 from .target import Target
 from .vector import Vec
@@ -88,8 +89,10 @@ def clamp_and_narrow(
     limits = (low, high, by, low - by, high - by)
     if scaled.dtype == I32 and scaled.lanes > 1 and dtype.itemsize <= 2 and _hold(I16, limits):
         scaled = scaled.clamp(*dtype_range(I16)).to(I16).shuffle(in_order)
-        return _clamp(scaled.intrinsic("sadd.sat", by) if by else scaled, low, high).to(dtype)
-    scaled = _clamp(scaled if _hold(scaled.dtype, limits) else scaled.to(I64), low - by, high - by)
+        return clamp_to(scaled.intrinsic("sadd.sat", by) if by else scaled, low, high).to(dtype)
+    scaled = clamp_to(
+        scaled if _hold(scaled.dtype, limits) else scaled.to(I64), low - by, high - by
+    )
     return (scaled + by if by else scaled).to(dtype).shuffle(in_order)
 
 
@@ -133,12 +136,6 @@ class ShuffledRequantize:
 def _hold(dtype: DType, numbers: Sequence[int]) -> bool:
     lowest, highest = dtype_range(dtype)
     return bool(lowest <= min(numbers) and max(numbers) <= highest)
-
-
-def _clamp(x: Vec, low: int, high: int) -> Vec:
-    lowest, highest = dtype_range(x.dtype)
-    x = x.at_least(low) if low > lowest else x
-    return x.at_most(high) if high < highest else x
 
 
 def _scale(expression: Expression, terms: Terms, x: Vec, point: Point) -> Vec:
