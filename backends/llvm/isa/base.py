@@ -46,6 +46,8 @@ class InstructionSet:
     """The integer dot products, fastest first."""
     pair_dot: Dot | None = None
     """A dot product of int16 pairs, if there is an interleave as cheap as x86's to feed it."""
+    multiply_byte_pairs: Callable[[Vec, Vec], Vec] | None = None
+    """Unsigned by signed bytes, summed in pairs to int16, where no dot product does better."""
     hard_floats: tuple[DType, ...] = (F32, F64)
     """The types whose arithmetic and square root are instructions rather than library calls."""
     rounds: bool = False

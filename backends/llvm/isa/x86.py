@@ -23,6 +23,10 @@ def _pmaddwd(accumulators: Vec, inputs: Vec, weights: Vec) -> Vec:
     )
 
 
+def _pmaddubsw(unsigned: Vec, signed: Vec) -> Vec:
+    return unsigned.bitcast(I8).call("llvm.x86.avx2.pmadd.ub.sw", I16, 16, signed)
+
+
 def _vnni(instruction: str) -> Callable[[Vec, Vec, Vec], Vec]:
     def accumulate(accumulators: Vec, inputs: Vec, weights: Vec) -> Vec:
         name = f"llvm.x86.avx512.{instruction}.{32 * accumulators.lanes}"
@@ -66,17 +70,18 @@ def _lookup(positions: Vec, load_table: Callable[..., Vec]) -> Vec | None:
 
 def describe(features: Set[str]) -> InstructionSet:
     wide = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features
-    # vpmaddubsw would be quicker than widening to int16, but it saturates.
     pairs = Dot(I16, I16, 2, _pmaddwd, instructions=2)
     dots: tuple[Dot, ...] = (pairs,)
     if "avx512vnni" in features if wide else "avxvnni" in features:
         pairs = Dot(I16, I16, 2, _vnni("vpdpwssd"))
         dots = (Dot(U8, I8, 4, _vnni("vpdpbusd")), pairs)
+    lanes = 16 if wide else 8 if "avx2" in features else 4
     return InstructionSet(
-        lanes=16 if wide else 8 if "avx2" in features else 4,
+        lanes=lanes,
         registers=32 if wide else 16,
         dots=dots,
         pair_dot=pairs,
+        multiply_byte_pairs=_pmaddubsw if lanes == 8 and len(dots) == 1 else None,
         rounds="sse4.1" in features,
         multiplies_even_lanes=True,
         converts_float16="f16c" in features,

@@ -1,4 +1,4 @@
-"""Convolution and matrix multiplication, each described to the one loop nest that they share."""
+"""Convolution and matrix multiplication, each described to the loop nests that they share."""
 
 import math
 from abc import abstractmethod
@@ -9,13 +9,16 @@ import numpy as np
 
 from nncompiler import ops
 from nncompiler.ir import Array
-from nncompiler.ir.types import I64
+from nncompiler.ir.types import I8, I16, I32, I64
 
 from ..expression import Expression
+from ..isa.base import Dot, portable_dot
 from ..region import Region
 from ..target import Target
 from ..views import Demand, View, broadcast_strides
 from .base import Kernel
+from .byte_nest import ByteNest
+from .byte_schedule import CHUNK, ByteSchedule, choose_byte_schedule
 from .loop_nest import Geometry, LoopNest
 from .tile import Arithmetic
 
@@ -26,8 +29,26 @@ class ContractionKernel(Kernel):
         dots = [each for each in target.isa.dots if each.group <= shortest_run]
         self.arithmetic = Arithmetic.choose(self.anchor, dots)
         self.weights = self.anchor.inputs[1].constant
+        self.byte_schedule = self._choose_bytes(shortest_run)
+        if self.byte_schedule:
+            # No instruction multiplies a chunk, but like a group it must be contiguous.
+            self.arithmetic = Arithmetic.choose(self.anchor, [Dot(I8, I16, CHUNK, portable_dot)])
         if self.weights is None:
             self.demands[1] = Demand.plain(self.anchor.inputs[1].type)
+
+    def _choose_bytes(self, run: int) -> ByteSchedule | None:
+        (x, weights, *bias), result = self.anchor.inputs, self.anchor.output
+        widens_bytes = (x.dtype.itemsize, self.arithmetic.storage, result.dtype) == (1, I16, I32)
+        if self.weights is None or not widens_bytes or not self.has_one_weight_set:
+            return None
+        if any(value.constant is None for value in bias):
+            return None
+        runs = self.weights.reshape(-1, run, weights.dims[-1])
+        return choose_byte_schedule(runs, math.prod(result.dims[:-1]), self.target)
+
+    @property
+    @abstractmethod
+    def has_one_weight_set(self) -> bool: ...
 
     @abstractmethod
     def geometry(self, x: View, out: View) -> Geometry: ...
@@ -41,7 +62,8 @@ class ContractionKernel(Kernel):
         """The sum of the weights behind each output, shaped to broadcast against the result."""
 
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
-        LoopNest(self, expression, operands, out).emit()
+        nest = ByteNest if self.byte_schedule else LoopNest
+        nest(self, expression, operands, out).emit()
 
 
 class ConvKernel(ContractionKernel):
@@ -58,6 +80,11 @@ class ConvKernel(ContractionKernel):
         self.macs = region.result.type.size * height * width * depth
         demand = window_demand(self, (height, width), self.arithmetic)
         self.demands[0] = replace(demand, dense_axes=2 if depth < self.arithmetic.dot.group else 1)
+
+    @property
+    def has_one_weight_set(self) -> bool:
+        x, weights, *_ = self.anchor.inputs
+        return weights.dims[2] == x.dims[3]
 
     def geometry(self, x: View, out: View) -> Geometry:
         op, (height, width, depth, _) = self.anchor.op, self.anchor.inputs[1].dims
@@ -98,9 +125,12 @@ class MatMulKernel(ContractionKernel):
         self.macs = region.result.type.size * depth
         self.demands[0] = Demand(self.arithmetic.storage, self.arithmetic.bias)
 
+    @property
+    def has_one_weight_set(self) -> bool:
+        return math.prod(self.anchor.inputs[1].dims[:-2]) == 1
+
     def geometry(self, x: View, out: View) -> Geometry:
-        shared = math.prod(self.anchor.inputs[1].dims[:-2]) == 1
-        batch_axes = 0 if shared else len(out.shape) - 2
+        batch_axes = 0 if self.has_one_weight_set else len(out.shape) - 2
         strides = broadcast_strides(x.strides, len(out.shape))[:-1]
         return Geometry(out.shape[:batch_axes], out.shape[batch_axes:-1], strides, x.shape[-1])
 
