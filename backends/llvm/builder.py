@@ -31,6 +31,7 @@ class FunctionBuilder:
             set.add(self.function.attributes, attribute)  # llvmlite knows no string attributes.
         self.code = ir.IRBuilder(self.function.append_basic_block("entry"))
         self._scopes: list[dict[Any, Any]] = [{}]
+        self._loops = 0
 
     def constant(self, value: Any, dtype: DType, lanes: int = 1) -> Vec:
         return Vec.constant(self.code, value, dtype, lanes)
@@ -129,6 +130,7 @@ class FunctionBuilder:
     @contextmanager
     def repeat(self, carry: list[Vec]) -> Iterator[list[Vec]]:
         """A do-while loop. The body appends the scalar that says whether to go round again."""
+        self._loops += 1
         before, body = self.code.block, self.function.append_basic_block("loop")
         self.code.branch(body)
         self.code.position_at_end(body)
@@ -160,7 +162,11 @@ class FunctionBuilder:
         state, limit = [self.scalar(start), *carry], self.scalar(stop)
         with self.repeat(state) as again:
             counter, *carry[:] = state
-            yield Index.of(counter)
+            copy, loops = counter + 0, self._loops
+            yield Index.of(copy)
+            if self._loops > loops:
+                # Strength reduction gains nothing on outer loops, and takes long. This stops it.
+                copy.value.opname, copy.value.operands = "freeze", [counter.value]
             state[:] = [counter + 1, *carry]
             again.append(state[0].compare("!=", limit))
 

@@ -8,18 +8,17 @@ instructions as multiplying and adding separately, but additions run on more por
 on integers; on floats it would lose accuracy, so they never use it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from nncompiler.ir import Array
 from nncompiler.ir.types import I16, I32, I64
 
 from ..builder import FunctionBuilder, Memory
-from ..index import Index
 from ..target import Target
 from ..vector import Vec
 from .reduction import across_lanes
 from .schedule import Product
-from .tile import Arithmetic
+from .tile import Arithmetic, Weights
 
 RESERVED_REGISTERS = 4
 """Inputs and weights are held two steps at a time."""
@@ -73,16 +72,17 @@ def accumulate_tile(
     totals: list[Vec],
     rows: Sequence[Memory],
     depth: int,
-    load_weights: Callable[[Index], Sequence[Vec]],
+    weights: Weights,
 ) -> None:
     """Like `tile.accumulate_tile`, but the totals also gain the two terms above."""
     vectors, lanes = len(totals) // len(rows), totals[0].lanes
     # Twice, because the loop is bound by how many instructions the core can issue.
     unroll = 1 if depth % 8 else 2
     with k.loop(depth // 4 // unroll, carry=totals) as number:
+        weights.prefetch(number * (2 * unroll), 2 * unroll)
         for step in (number * (2 * unroll) + 2 * each for each in range(unroll)):
-            weights = list(zip(load_weights(step), load_weights(step + 1), strict=True))
+            pairs = list(zip(weights.load(step), weights.load(step + 1), strict=True))
             for row, inputs in enumerate(rows):
                 a, b = (arithmetic.broadcast(inputs, step + at, lanes) for at in (0, depth // 2))
-                for at, (w, v) in enumerate(weights, row * vectors):
+                for at, (w, v) in enumerate(pairs, row * vectors):
                     totals[at] = arithmetic.dot.accumulate(totals[at], a + v, b + w)

@@ -10,7 +10,7 @@ for each set of weights (batch, group), and each thread's band of pixels:
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -26,12 +26,10 @@ from ..views import View, broadcast_strides
 from . import fast_inner_product, tile
 from .packing import fits, pack_panels, pad_axis, shuffle_channels
 from .schedule import Product, blocks_per_section, choose_tiling, overlaps
+from .tile import Weights
 
 if TYPE_CHECKING:
     from .contraction import ContractionKernel
-
-WeightLoader = Callable[[Index], list[Vec]]
-"""From the number of a step to a vector of weights for each accumulator of a row."""
 
 
 @dataclass(frozen=True)
@@ -226,17 +224,10 @@ class LoopNest:
         by_row = [pixel_terms.load(row, lanes, stride=0) for row in range(rows)]
         return [total - pixel_term for pixel_term in by_row for total in first]
 
-    def _multiply(self, totals: list[Vec], inputs: Sequence[Memory], load: WeightLoader) -> None:
+    def _multiply(self, totals: list[Vec], inputs: Sequence[Memory], weights: Weights) -> None:
         accumulate = (fast_inner_product if self.is_fast else tile).accumulate_tile
         for rows, done in self._runs(inputs, totals):
-            accumulate(
-                self.k,
-                self.arithmetic,
-                totals,
-                rows,
-                self.shape.depth,
-                lambda step, done=done: load(done + step),
-            )
+            accumulate(self.k, self.arithmetic, totals, rows, self.shape.depth, weights.after(done))
 
     def _weight_set(self, block: _Block, size: int) -> Index:
         """The offset of a batch's weights, which may be broadcast along some axes."""
@@ -246,7 +237,7 @@ class LoopNest:
         ]
         return dot(block.batch, broadcast_strides(strides, len(block.batch)))
 
-    def _weights(self, block: _Block, turn: Index) -> WeightLoader:
+    def _weights(self, block: _Block, turn: Index) -> Weights:
         if self.packed is None:
             return self._plain_weights(block)
         packed, dot_, lanes = self.packed, self.arithmetic.dot, self.target.lanes
@@ -262,15 +253,13 @@ class LoopNest:
         ahead = (panel + self.per_section * block_size + turn * (share * self.steps)).pinned()
 
         def load(step: Index) -> list[Vec]:
-            if streams and not (self.is_fast and step.constant):
-                ahead.prefetch(step * share)
             starts = range(0, block.channels * dot_.group, lanes * dot_.group)
             stored = [panel.load(step * step_size + at, lanes * dot_.group) for at in starts]
             return [w.widen_float16() if w.dtype == F16 else w.to(dot_.weight) for w in stored]
 
-        return load
+        return Weights(load, ahead if streams else None, share)
 
-    def _plain_weights(self, block: _Block) -> WeightLoader:
+    def _plain_weights(self, block: _Block) -> Weights:
         columns, lanes = self.out.shape[-1], self.target.lanes
         offset = self._weight_set(block, self.steps * columns) + self._first_channel(block)
         panel = (self.k.tensor(self.operands[1]) + offset).pinned()
@@ -282,7 +271,7 @@ class LoopNest:
             ]
             return [w.shuffle(lane % w.lanes for lane in range(lanes)) for w in parts]
 
-        return load
+        return Weights(load)
 
     def _first_channel(self, block: _Block) -> Index:
         return block.group * self.channels + block.number * self.block

@@ -83,6 +83,13 @@ def choose_tiling(product: Product, lanes: int, registers: int) -> Tiling:
     return min(candidates, key=lambda tiling: tiling.cycles)
 
 
+def choose_unroll(steps: int, instructions: int, target: Target) -> int:
+    """Steps per turn of a tile's loop. Counting takes issue slots, which a shared core lacks."""
+    # With separate additions, LLVM reorders a longer body until it spills.
+    most = 1 if target.lanes == 1 else 4 if instructions == 1 else 2
+    return next(count for count in range(most, 0, -1) if steps % count == 0)
+
+
 def blocks_per_section(blocks: int, block_bytes: int, row_tiles: int, target: Target) -> int:
     """How many blocks of output channels to finish for all rows before starting on the next.
 

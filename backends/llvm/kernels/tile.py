@@ -17,6 +17,9 @@ from ..isa.base import Dot, multiply_add
 from ..target import Target
 from ..vector import Vec
 from .packing import fits
+from .schedule import choose_unroll
+
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,27 @@ class Arithmetic:
         return term
 
 
+@dataclass(frozen=True)
+class Weights:
+    """A tile's weights, by the number of the step."""
+
+    load: Callable[[Index], Sequence[Vec]]
+    """A vector for each accumulator of a row."""
+    ahead: Memory | None = None
+    """This tile's part of the weights that come next, which it fetches from memory."""
+    share: int = 0
+    """How many of those per step."""
+
+    def after(self, steps: Index) -> Weights:
+        ahead = self.ahead and self.ahead + steps * self.share
+        return Weights(lambda step: self.load(steps + step), ahead, self.share)
+
+    def prefetch(self, step: Index, count: int) -> None:
+        if self.ahead:
+            for at in range(0, count * self.share, CACHE_LINE // self.ahead.dtype.itemsize):
+                self.ahead.prefetch(step * self.share + at)
+
+
 def largest_sum(weights: Array, largest_input: int) -> int:
     """A bound on any output of a contraction with these weights, channels last."""
     columns = np.abs(weights.astype(I32 if weights.itemsize <= 2 else np.float64))
@@ -88,20 +112,24 @@ def accumulate_tile(
     totals: list[Vec],
     rows: Sequence[Memory],
     depth: int,
-    load_weights: Callable[[Index], Sequence[Vec]],
+    weights: Weights,
 ) -> None:
     """Add `depth` contiguous inputs from each row, times the weights, to the row's totals."""
     dot, vectors = arithmetic.dot, len(totals) // len(rows)
 
     def step(number: Index, offset: Index | int) -> None:
-        weights = load_weights(number)
+        loaded = weights.load(number)
         for row, inputs in enumerate(rows):
             x = arithmetic.broadcast(inputs, offset, totals[0].lanes)
-            for at, w in enumerate(weights, row * vectors):
+            for at, w in enumerate(loaded, row * vectors):
                 totals[at] = dot.accumulate(totals[at], x, w)
 
-    with k.loop(depth // dot.group, carry=totals) as number:
-        step(number, number * dot.group)
+    steps = depth // dot.group
+    unroll = choose_unroll(steps, dot.instructions, k.target)
+    with k.loop(steps // unroll, carry=totals) as turn:
+        weights.prefetch(turn * unroll, unroll)
+        for number in (turn * unroll + each for each in range(unroll)):
+            step(number, number * dot.group)
     if depth % dot.group:
         step(Index(depth // dot.group), depth - dot.group)
 

@@ -1,7 +1,7 @@
 """3x3 convolution with fewer multiplications, by Winograd's minimal filtering."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from .base import Kernel
 from .contraction import window_demand
 from .packing import pack_panels
 from .schedule import Product, choose_batching
-from .tile import Arithmetic, accumulate_tile
+from .tile import Arithmetic, Weights, accumulate_tile
 from .winograd_variants import choose_variant
 
 
@@ -142,12 +142,12 @@ class _Stages:
             with k.when(k.scalar(first) < k.scalar(count)):
                 totals = [k.constant(0, self.arithmetic.accumulator, lanes)] * (rows * vectors)
                 starts = [(inputs + (first + row) * depth).pinned() for row in range(rows)]
-                load = self._weights(panel, first // self.tiling.rows)
-                accumulate_tile(k, self.arithmetic, totals, starts, depth, load)
+                weights = self._weights(panel, first // self.tiling.rows)
+                accumulate_tile(k, self.arithmetic, totals, starts, depth, weights)
                 for (row, vector), total in zip(np.ndindex(rows, vectors), totals, strict=True):
                     products.store((first + row) * self.section_width + vector * lanes, total)
 
-    def _weights(self, panel: Memory, row_tile: Index) -> Callable[[Index], list[Vec]]:
+    def _weights(self, panel: Memory, row_tile: Index) -> Weights:
         """The tiles that use a panel take turns to fetch the next one from memory."""
         group, size = self.arithmetic.dot.group, self.packed.shape[-1]
         width, step_size = self.target.lanes * group, self.block * group
@@ -155,11 +155,10 @@ class _Stages:
         ahead = (panel + size + row_tile * (share * self.steps)).pinned()
 
         def load(step: Index) -> list[Vec]:
-            if self.packed.nbytes > self.target.level2_bytes // 2:
-                ahead.prefetch(step * share)
             return [panel.load(step * step_size + at, width) for at in range(0, step_size, width)]
 
-        return load
+        streams = self.packed.nbytes > self.target.level2_bytes // 2
+        return Weights(load, ahead if streams else None, share)
 
     def _transform_output(self, products: Memory, corner: Sequence[Index], lanes: int) -> None:
         k, span, size, plane = self.k, self.variant.span, self.variant.size, self.product_plane
