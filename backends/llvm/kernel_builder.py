@@ -21,10 +21,13 @@ class KernelBuilder(FunctionBuilder):
     same shape share one function.
     """
 
-    def __init__(self, module: Any, target: Target, name: str, threads: int) -> None:
+    def __init__(
+        self, module: Any, target: Target, name: str, threads: int, finished: dict[str, Any]
+    ) -> None:
+        """`finished` holds the module's kernels by their code."""
         index = llvm_type(target.index_dtype)
         super().__init__(module, target, name, [POINTER, POINTER, index, index, index])
-        self.threads = threads
+        self.threads, self._finished = threads, finished
         self.arguments: list[tuple[Buffer, int]] = []
         """The buffer and byte offset behind each entry of `offsets`."""
         self.unit_count = 1
@@ -37,11 +40,26 @@ class KernelBuilder(FunctionBuilder):
         self._prologue = self.code.block
         self.code.position_at_end(self.function.append_basic_block("body"))
 
+    def sibling(self, name: str) -> "KernelBuilder":
+        return KernelBuilder(self.function.module, self.target, name, self.threads, self._finished)
+
+    def call_kernel(self, other: "KernelBuilder", first_argument: Index) -> None:
+        """Run all of its units on this thread, with offsets from this kernel's table."""
+        slots, *_, thread = self.function.args
+        units = (self.scalar(end).value for end in (0, other.unit_count))
+        offsets = self._offsets.address(first_argument)
+        self.code.call(other.function, [slots, offsets, *units, thread])
+
     def finish(self) -> None:
+        """Afterwards `function` may be an earlier one with the same code."""
         self.code.ret_void()
         self.code.position_at_end(self._prologue)
         self.code.branch(self.function.blocks[1])
         self.function.linkage = "internal"
+        own, text = self.function, str(self.function)
+        self.function = self._finished.setdefault(text[text.index("{") :], own)
+        if self.function is not own:
+            del own.module.globals[own.name]
 
     @contextmanager
     def units(self, count: int) -> Iterator[Index]:
@@ -60,6 +78,8 @@ class KernelBuilder(FunctionBuilder):
             with self.code.goto_block(self._prologue):
                 base = self.memory(self._slots.load_pointer(view.buffer.slot), U8)
                 offset = Index.of(self._offsets.load(len(self.arguments)))
+                if self.threads > 1:
+                    offset += Index.of(self.parameter(4)) * view.buffer.thread_bytes
                 self._pointers[key] = base.address(offset)
             self.arguments.append(key)
         return self.memory(self._pointers[key], view.storage)
@@ -75,11 +95,9 @@ class KernelBuilder(FunctionBuilder):
 
     def scratch(self, dtype: DType, size: int) -> Memory:
         """Arena space that only the running thread uses."""
-        size = -(-size // self.target.alignment) * self.target.alignment
-        memory = self.tensor(View.allocate("scratch", TensorType(dtype, (self.threads, size))))
-        return (
-            (memory + Index.of(self.parameter(4)) * size).pinned() if self.threads > 1 else memory
-        )
+        type_ = TensorType(dtype, (size,))
+        buffer = Buffer.per_thread("scratch", type_.nbytes, self.target.alignment, self.threads)
+        return self.tensor(View.of(buffer, type_))
 
     def load(self, view: View, index: Sequence[Index | int], lanes: int = 1, axis: int = -1) -> Vec:
         """The stored elements from `index` onwards along `axis`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -25,9 +25,10 @@ from .kernels.pointwise import emit_copy, emit_fill
 from .kernels.sequential import emit_argsort, emit_scan, emit_scatter
 from .placement import Bordered, Placement, parts_of
 from .region import Region
-from .steps import Branch, Callback, Launch, Loop, Plan, Step, launches
+from .steps import Branch, Callback, Launch, Loop, Plan, Step, Window, launches
+from .streams import Streamer
 from .target import Target
-from .views import Buffer, Demand, View
+from .views import Buffer, Demand, View, row_axis
 
 _ARRAY_KERNELS: dict[type[Op], Callable[..., None]] = {
     ops.Scan: emit_scan,
@@ -38,15 +39,15 @@ _ARRAY_KERNELS: dict[type[Op], Callable[..., None]] = {
 def plan_graph(graph: Graph, target: Target, threads: int = 1) -> Plan:
     # Several threads do better with whole layers to share.
     if threads == 1 and (rounds := count_rounds(graph, target)) > 1:
-        plan = _plan_whole(in_rounds(graph, rounds), target)
+        plan = _plan_whole(in_rounds(graph, rounds), target, threads)
         for step in launches(plan.steps):
             if isinstance(step, Launch):
                 step.macs *= rounds
         return plan
-    return _plan_whole(graph, target)
+    return _plan_whole(graph, target, threads)
 
 
-def _plan_whole(graph: Graph, target: Target) -> Plan:
+def _plan_whole(graph: Graph, target: Target, threads: int) -> Plan:
     planner = Planner(target)
     visible = len(graph.inputs) - len(graph.state), len(graph.outputs) - len(graph.state)
     arguments = [
@@ -66,7 +67,9 @@ def _plan_whole(graph: Graph, target: Target) -> Plan:
     results = planner.run(graph, [*arguments[: visible[0]], *variables], arguments[visible[0] :])
     commit = len(planner.steps)
     planner.assign(variables, results[visible[1] :])
-    return Plan(planner.steps, started.buffer if variables else None, commit)
+    streamer = Streamer(planner.steps, target, threads)
+    steps, updates = streamer.rewrite(planner.steps[:commit]), planner.steps[commit:]
+    return Plan(steps + updates, started.buffer if variables else None, len(steps))
 
 
 def _persistent(name: str, type_: TensorType) -> View:
@@ -87,16 +90,27 @@ class Planner:
         yield self.steps
         self.steps = outer
 
-    def launch(self, kind: str, emit: Callable[[KernelBuilder], None], work: int = 0) -> None:
-        self.steps.append(Launch(kind, self.sources, emit, work=work))
+    def launch(
+        self,
+        kind: str,
+        emit: Callable[..., None],
+        views: Sequence[View],
+        work: int = 0,
+        windows: Sequence[Window] = (),
+    ) -> None:
+        self.steps.append(Launch(kind, self.sources, emit, views, work=work, windows=windows))
 
     def copy(self, source: View, destination: View) -> None:
         if source != destination and source.size:
-            self.launch("copy", lambda k: emit_copy(k, source, destination), 4 * source.size)
+            views, windows = [destination, source], _by_rows(destination) * 2
+            self.launch(
+                "copy", lambda k, to, x: emit_copy(k, x, to), views, 4 * source.size, windows
+            )
 
     def fill(self, boxes: Sequence[View], value: float) -> None:
         if boxes:
-            self.launch("fill", lambda k: emit_fill(k, boxes, value))
+            windows = [window for box in boxes for window in _by_rows(box)]
+            self.launch("fill", lambda k, *views: emit_fill(k, views, value), boxes, 0, windows)
 
     def duplicate(self, view: View) -> View:
         copy = View.allocate(view.buffer.name, view.type)
@@ -219,19 +233,21 @@ class _GraphPlanner:
         region = kernel.region
         self.planner.sources = region.sources
         views = {inner: self.views[outer] for inner, outer in region.operands.items()}
-        operands = {}
+        operands = []
         for position, demand in kernel.demands.items():
             value = kernel.anchor.inputs[position]
-            operands[position] = self._meet(
-                views.get(value) or View.constant(value.require_constant()), demand
-            )
+            view = views.get(value) or View.constant(value.require_constant())
+            operands.append(self._meet(view, demand))
         self.planner.steps.append(
             Launch(
                 kernel.kind,
                 region.sources,
-                partial(_emit_kernel, kernel, views, operands, out),
+                partial(_emit_kernel, kernel),
+                [out, *operands, *(views[value] for value in kernel.pointwise_operands)],
                 kernel.macs,
                 kernel.work,
+                kernel.windows(),
+                kernel.weight_bytes,
             )
         )
 
@@ -259,7 +275,9 @@ class _GraphPlanner:
         self.bordered.pop(x, None)
         x = planner.plain(x) if is_free else planner.duplicate(x)
         indices, updates = planner.plain(indices), planner.plain(updates)
-        planner.launch("scatter", lambda k: emit_scatter(k, node.op, indices, updates, x))
+        planner.launch(
+            "scatter", lambda k, *views: emit_scatter(k, node.op, *views), [indices, updates, x]
+        )
         self.owned.add(node.output)
         return x
 
@@ -295,12 +313,23 @@ class _GraphPlanner:
         if emit := (_ARRAY_KERNELS | CUSTOM_KERNELS).get(type(node.op)):
             work = 16 * sum(view.size for view in results)
             self.planner.launch(
-                node.op.op_name, lambda k: emit(k, node.op, *operands, *results), work
+                node.op.op_name,
+                lambda k, *views: emit(k, node.op, *views),
+                [*operands, *results],
+                work,
             )
         else:
             warn(f"{node} has no native kernel, so the JIT calls back into Python for it")
             self.planner.steps.append(Callback(node, operands, results))
         return results
+
+
+def _by_rows(view: View) -> list[Window]:
+    """The window for writing each element on its own. A box within one row is not split."""
+    if not view.shape:
+        return []
+    within_row = view.buffer.row_bytes and len(view.buffer_rows) == 1
+    return [Window(0 if within_row else row_axis(view.shape))]
 
 
 def _reshaped(view: View, shape: Sequence[int]) -> View:
@@ -309,11 +338,6 @@ def _reshaped(view: View, shape: Sequence[int]) -> View:
     return result
 
 
-def _emit_kernel(
-    kernel: Kernel,
-    views: Mapping[Value, View],
-    operands: Mapping[int, View],
-    out: View,
-    k: KernelBuilder,
-) -> None:
-    kernel.emit(Expression(k, views), operands, out)
+def _emit_kernel(kernel: Kernel, k: KernelBuilder, out: View, *views: View) -> None:
+    pointwise = zip(kernel.pointwise_operands, views[len(kernel.demands) :], strict=True)
+    kernel.emit(Expression(k, dict(pointwise)), dict(zip(kernel.demands, views, strict=False)), out)

@@ -59,24 +59,15 @@ class Program:
             function, units, kind = None, 1, f"python {step.node.op.op_name}"
             self.steps.append(StepInfo(kind, (step.node.source,), 0, table_offset, None))
         else:
-            k = KernelBuilder(
-                self.module, self.target, f"{step.kind}_{number}", self.options.threads
-            )
+            name, threads = f"{step.kind}_{number}", self.options.threads
+            k = KernelBuilder(self.module, self.target, name, threads, self._functions)
             with located(", ".join(step.sources)):
-                step.emit(k)
+                step.emit(k, *step.views)
             k.finish()
-            function, units, arguments = self._share(k.function), k.unit_count, k.arguments
+            function, units, arguments = k.function, k.unit_count, k.arguments
             self.steps.append(StepInfo(step.kind, step.sources, step.macs, table_offset, k.failure))
         self._calls[step] = Call(number, function, units, first, [b for b, _ in arguments])
         self._arguments += arguments
-
-    def _share(self, function: Any) -> Any:
-        """An earlier function with the same code, or else this one."""
-        text = str(function)
-        shared = self._functions.setdefault(text[text.index("{") :], function)
-        if shared is not function:
-            del self.module.globals[function.name]
-        return shared
 
     def _measure_lifetimes(self, steps: Sequence[Step], time: int) -> int:
         def touch(buffer: Buffer, at: int) -> None:

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from nncompiler.ir import Node, Op
 
-from .kernel_builder import KernelBuilder
 from .views import Buffer, View
+
+
+class Window(NamedTuple):
+    """Row `i` of a kernel's result takes `span` slices of a view along `axis`, from `i * step`."""
+
+    axis: int
+    step: int = 1
+    span: int = 1
 
 
 @dataclass(eq=False)
@@ -18,9 +25,15 @@ class Launch:
 
     kind: str
     sources: tuple[str, ...]
-    emit: Callable[[KernelBuilder], None]
+    emit: Callable[..., None]
+    """Takes a kernel builder, then the views."""
+    views: Sequence[View]
+    """All that it reads or writes, except for constants and scratch memory of its own."""
     macs: int = 0
     work: int = 0
+    windows: Sequence[Window | None] = ()
+    """One per view, if it can compute some rows of the first alone. None takes a whole view."""
+    weight_bytes: int = 0
 
 
 @dataclass(eq=False)
@@ -68,3 +81,15 @@ def launches(steps: Sequence[Step]) -> Iterator[Launch | Callback]:
             yield from launches([*step.test, *step.body])
         else:
             yield step
+
+
+def views_of(step: Step) -> Iterator[View]:
+    if isinstance(step, Launch):
+        yield from step.views
+    elif isinstance(step, Callback):
+        yield from (*step.operands, *step.results)
+    else:
+        yield step.condition
+        inner = (*step.then, *step.otherwise) if isinstance(step, Branch) else step.test + step.body
+        for each in inner:
+            yield from views_of(each)

@@ -21,10 +21,23 @@ class Buffer:
     data: Array | None = None
     persistent: bool = False
     offset: int = 0
+    row_bytes: int = 0
+    """Of a slice along the first axis that is longer than 1, of the tensor that it was made for."""
+    thread_bytes: int = 0
+    """If each thread has a part of its own, how large that is."""
+
+    @classmethod
+    def per_thread(cls, name: str, size: int, alignment: int, threads: int) -> Buffer:
+        size += -size % alignment
+        return cls(name, size * threads, thread_bytes=size)
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def row_axis(shape: Sequence[int]) -> int:
+    return next((axis for axis, size in enumerate(shape) if size > 1), 0)
 
 
 def broadcast_strides(strides: Sequence[int], rank: int) -> tuple[int, ...]:
@@ -60,7 +73,8 @@ class View:
         cls, name: str, type_: TensorType, storage: DType | None = None, bias: int = 0
     ) -> View:
         storage = type_.dtype if storage is None else storage
-        buffer = Buffer(name, type_.size * storage.itemsize)
+        row = math.prod(type_.dims[row_axis(type_.dims) + 1 :])
+        buffer = Buffer(name, type_.size * storage.itemsize, row_bytes=row * storage.itemsize)
         return replace(cls.of(buffer, type_), storage=storage, bias=bias)
 
     @classmethod
@@ -75,6 +89,16 @@ class View:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def buffer_rows(self) -> range:
+        """From the first row of the buffer that it touches, to the last."""
+        reach = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
+        first, last = (
+            (self.start + sum(end(each, 0) for each in reach)) * self.storage.itemsize
+            for end in (min, max)
+        )
+        return range(first // self.buffer.row_bytes, last // self.buffer.row_bytes + 1)
 
     def transposed(self, perm: Sequence[int]) -> View:
         shape, strides = (tuple(both[axis] for axis in perm) for both in (self.shape, self.strides))

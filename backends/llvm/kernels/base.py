@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from nncompiler import ops
 from nncompiler.errors import Error
-from nncompiler.ir import Node
+from nncompiler.ir import Node, Value
 from nncompiler.ir.types import F16, DType
 
 from ..expression import Expression, Point
 from ..index import Index
 from ..region import Region
 from ..requantize import ShuffledRequantize
+from ..steps import Window
 from ..target import Target
 from ..vector import Vec
-from ..views import Demand, View
+from ..views import Demand, View, row_axis
 
 
 def refuse_float16(dtype: DType) -> None:
@@ -46,6 +48,52 @@ class Kernel(ABC):
         """A rough count of float multiply-adds that take as long, to decide on threads."""
         values = [self.region.result, *(self.anchor.inputs[:1] if self.region.anchor else ())]
         return self.macs + 4 * len(self.region.nodes) * max(value.type.size for value in values)
+
+    @property
+    def weight_bytes(self) -> int:
+        """Roughly: bytes may be widened."""
+        constants = {v for node in self.region.nodes for v in node.inputs if v.constant is not None}
+        return sum(value.type.size * max(value.dtype.itemsize, 2) for value in constants)
+
+    @cached_property
+    def _pointwise_reads(self) -> list[Value]:
+        """What it reads by broadcasting: all but the anchor's demands and its weights."""
+        values = (
+            value
+            for node in self.region.nodes
+            for position, value in enumerate(node.inputs)
+            if node is not self.region.anchor or position not in {*self.demands, 1}
+        )
+        return list(dict.fromkeys([*values, self.region.result]))
+
+    @property
+    def pointwise_operands(self) -> list[Value]:
+        return [value for value in self._pointwise_reads if value in self.region.operands]
+
+    def windows(self) -> list[Window | None]:
+        """For the result, the demands and the pointwise operands; none unless it works by rows."""
+        result = self.region.result
+        axis = row_axis(result.dims)
+        demanded = self.demand_windows(axis) if axis < result.rank - 1 else None
+        # A failed index check is traced by a step's offsets, and constants do not move with rows.
+        checks = any(isinstance(n.op, ops.Gather | ops.CheckIndex) for n in self.region.nodes)
+        constants = (value for value in self._pointwise_reads if value.constant is not None)
+        if demanded is None or checks or any(self.broadcast_window(v, axis) for v in constants):
+            return []
+        pointwise = (self.broadcast_window(value, axis) for value in self.pointwise_operands)
+        return [Window(axis), *demanded, *pointwise]
+
+    def demand_windows(self, axis: int) -> list[Window | None] | None:
+        """None unless `emit` can be given just some of the result's rows along this axis."""
+        return None
+
+    def broadcast_window(self, value: Value, axis: int) -> Window | None:
+        own = axis - self.region.result.rank + value.rank
+        return Window(own) if own >= 0 and value.dims[own] > 1 else None
+
+    def sliding_windows(self, axis: int, height: int) -> list[Window | None] | None:
+        op = self.anchor.op
+        return [Window(1, op.strides[0], (height - 1) * op.dilations[0] + 1)] if axis == 1 else None
 
     @abstractmethod
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:

@@ -14,6 +14,7 @@ from nncompiler.ir.types import I8, I16, I32, I64
 from ..expression import Expression
 from ..isa.base import Dot, portable_dot
 from ..region import Region
+from ..steps import Window
 from ..target import Target
 from ..views import Demand, View, broadcast_strides
 from .base import Kernel
@@ -86,6 +87,9 @@ class ConvKernel(ContractionKernel):
         x, weights, *_ = self.anchor.inputs
         return weights.dims[2] == x.dims[3]
 
+    def demand_windows(self, axis: int) -> list[Window | None] | None:
+        return None if self.weights is None else self.sliding_windows(axis, len(self.weights))
+
     def geometry(self, x: View, out: View) -> Geometry:
         op, (height, width, depth, _) = self.anchor.op, self.anchor.inputs[1].dims
         image, rows, columns, _ = x.strides
@@ -128,6 +132,14 @@ class MatMulKernel(ContractionKernel):
     @property
     def has_one_weight_set(self) -> bool:
         return math.prod(self.anchor.inputs[1].dims[:-2]) == 1
+
+    def demand_windows(self, axis: int) -> list[Window | None] | None:
+        x, weights = (self.broadcast_window(value, axis) for value in self.anchor.inputs[:2])
+        if axis == self.region.result.rank - 2:
+            weights = None
+        if weights and self.weights is not None:
+            return None
+        return [(x, weights)[position] for position in self.demands]
 
     def geometry(self, x: View, out: View) -> Geometry:
         batch_axes = 0 if self.has_one_weight_set else len(out.shape) - 2

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ..expression import Expression, Point, shift
 from ..index import Index
 from ..kernel_builder import KernelBuilder
+from ..steps import Window
 from ..views import View, broadcast_strides
 from .base import Kernel
 
@@ -51,6 +52,9 @@ def sweep(
 
 class PointwiseKernel(Kernel):
     kind = "elementwise"
+
+    def demand_windows(self, axis: int) -> list[Window | None] | None:
+        return []
 
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
         result = self.region.result

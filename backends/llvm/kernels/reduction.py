@@ -8,6 +8,7 @@ from nncompiler.ops.reduction import identity_of
 from ..elementwise import COMBINERS
 from ..expression import Expression, Point
 from ..index import Index
+from ..steps import Window
 from ..vector import Vec
 from ..views import View, broadcast_strides
 from .base import Kernel
@@ -25,6 +26,9 @@ def across_lanes(vector: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
 class ReduceKernel(Kernel):
     kind = "reduce"
 
+    def demand_windows(self, axis: int) -> list[Window | None] | None:
+        return [] if self.anchor.op.keep_dims else None
+
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
         k, op, (x,) = expression.k, self.anchor.op, self.anchor.inputs
         rank, reduced = x.rank, op.reduced_axes(x.rank)
@@ -36,7 +40,12 @@ class ReduceKernel(Kernel):
 
         # The output's strides are 0 on reduced axes only, which keeps the two kinds apart.
         after = [out.strides, *expression.access_strides(self.region.result, self.anchor.output)]
-        loops = merge_axes(x.dims, [*expression.access_strides(x), *map(along_input, after)])
+        sizes = dict(enumerate(x.dims)) | {
+            axis: size for axis, size in zip(kept, out.shape, strict=True) if axis not in reduced
+        }
+        loops = merge_axes(
+            list(sizes.values()), [*expression.access_strides(x), *map(along_input, after)]
+        )
         inner = {axis: extent for axis, extent in loops.items() if axis in reduced}
         outer = {axis: extent for axis, extent in loops.items() if axis not in reduced}
         across = bool(inner) and max(loops) in inner

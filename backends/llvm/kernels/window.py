@@ -18,6 +18,7 @@ from ..index import Index, dot
 from ..isa.base import Dot
 from ..kernel_builder import KernelBuilder
 from ..region import Region
+from ..steps import Window
 from ..target import Target
 from ..vector import Vec
 from ..views import Demand, View
@@ -36,6 +37,9 @@ class WindowKernel(Kernel):
     width: int
     """Channels per step."""
     multiplier = 1
+
+    def demand_windows(self, axis: int) -> list[Window | None] | None:
+        return self.sliding_windows(axis, self.window[0])
 
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
         k, x, op = expression.k, operands[0], self.anchor.op

@@ -15,6 +15,7 @@ from nncompiler.backends.llvm.kernels.byte_schedule import CHUNKS_PER_BLOCK, cho
 from nncompiler.backends.llvm.kernels.weight_groups import CAPACITY, group_weights
 from nncompiler.ir import TensorType, trace
 from nncompiler.ir.types import I8, I16, I32, U8, dtype_range
+from support.eager import eager_byte_pairs
 from support.machines import compile_on, machines
 
 AVX2 = "x86-64-v3"
@@ -24,7 +25,7 @@ needs_avx2 = pytest.mark.skipif(AVX2 not in machines(), reason="it takes AVX2's 
 def by_bytes(function, x, group=3, threads=1):
     """Runs the function with this kernel, whether or not it pays."""
     with (
-        mock.patch.object(byte_schedule, "INSTRUCTIONS_PER_CYCLE", 1e9),
+        eager_byte_pairs(),
         mock.patch.object(byte_schedule, "CHUNKS_PER_BLOCK", {group: CHUNKS_PER_BLOCK[group]}),
         mock.patch.object(winograd, "choose_variant", lambda *_: None),
         mock.patch.object(entry_point, "PARALLEL_WORK", 0),

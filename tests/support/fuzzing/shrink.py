@@ -9,7 +9,7 @@ from .trial import Trial
 
 def shrink(trial, graph, fails):
     """`fails(trial, graph)` must be false for a graph that the reference cannot run."""
-    for name in ("threads", "small_cache", "machine", "pipeline"):
+    for name in ("threads", "small_cache", "eager", "machine", "pipeline"):
         plainer = replace(trial, **{name: getattr(Trial, name)})
         if plainer != trial and fails(plainer, graph):
             trial = plainer

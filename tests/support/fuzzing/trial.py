@@ -4,6 +4,7 @@ import json
 import random
 import re
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from unittest import mock
 
@@ -14,6 +15,7 @@ from nncompiler.backends.llvm import entry_point
 from nncompiler.ir.parser import parse_graph
 from nncompiler.ir.printer import print_graph
 from nncompiler.pipeline import DEFAULT_PIPELINE, MINIMAL_PIPELINE
+from support.eager import eager_byte_pairs, eager_streams
 from support.guarded import same_bits
 from support.machines import compile_on, machines
 
@@ -42,13 +44,16 @@ class Trial:
     threads: int = 1
     small_cache: bool = False
     """Makes small layers take the cache blocking of large ones."""
+    eager: bool = False
+    """Streams kernels by rows, and multiplies byte pairs, wherever that is possible."""
 
     @classmethod
     def random(cls, seed):
         rng = random.Random(f"trial {seed}")
         pipeline = rng.choice([*PIPELINES, *["default"] * 3])
         machine = rng.choice([*machines(), *["host"] * 4])
-        return cls(seed, pipeline, machine, rng.choice([1] * 10 + [2, 3]), rng.random() < 0.4)
+        threads, small_cache = rng.choice([1] * 10 + [2, 3]), rng.random() < 0.4
+        return cls(seed, pipeline, machine, threads, small_cache, rng.random() < 0.3)
 
     def expected(self, graph):
         """The inputs and bounded outputs of two calls; three if there is state."""
@@ -67,7 +72,10 @@ class Trial:
         # A saved trial may name a level that this machine lacks.
         target = machines().get(self.machine, machines()["host"])
         target = replace(target, level2_bytes=4096) if self.small_cache else target
-        with mock.patch.object(entry_point, "PARALLEL_WORK", 0):
+        with mock.patch.object(entry_point, "PARALLEL_WORK", 0), ExitStack() as stack:
+            if self.eager:
+                stack.enter_context(eager_streams(band_bytes=self.seed % 3 * 200))
+                stack.enter_context(eager_byte_pairs())
             return compile_on(target, graph, PIPELINES[self.pipeline], self.threads)
 
     def check(self, graph):
