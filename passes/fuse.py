@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from nncompiler import Graph, Pass, ops
 from nncompiler.ir import Builder, Node, Op, Value
+from nncompiler.ops.control import ANCHORS
 
-ANCHORS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce)
 MAX_GROUP_SIZE = 48
 
 Group = list[Node[Op]]

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from nncompiler import ops
 from nncompiler.ir import Node, Op, Value
+from nncompiler.ops.control import ANCHORS
 
 from .elementwise import EMITTERS
 
-ANCHORS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce)
 MAX_REGION_SIZE = 200
 """Expressions are emitted recursively."""
 

@@ -67,9 +67,12 @@ def scale(expression: Expression, node: Node[ops.Requantize], point: Point) -> V
         if without_doubles and (soft := expression.derived(node, lambda: SoftScale.of(factor))):
             return soft.apply(x, lambda array: expression.constant(array, point))
         low, high = (bound - op.zero_point for bound in op.bounds)
-        product = (x.to(F64) * expression.constant(factor, point)).clamp(low, high)
+        product = x.to(F64) * expression.constant(factor, point)
+        if x.dtype == I64 or not np.abs(factor).max() < 0.5:
+            product = product.clamp(low, high)
         # The largest number below a half: a half itself would round 0.4999... up.
-        nudged = product + functions.copy_sign(product.like(np.nextafter(0.5, 0)), product)
+        half = product.like(np.nextafter(0.5, 0))
+        nudged = product + (half if low >= 0 else functions.copy_sign(half, product))
         return nudged.to(I32 if max(-low, high) < 1 << 31 else I64)
     if op.rounding == "single" and x.dtype == I32 and (factor == 1).all():
         return x

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
+from numpy import ndarray
 
 from nncompiler.errors import Error, NotStaticError, unknown_name
 from nncompiler.files import PathLike
@@ -47,8 +48,15 @@ class Model:
 
     def __call__(self, *inputs: npt.ArrayLike) -> Any:
         """Run on inputs given by position. Returns one array, or a tuple of several."""
-        executable, arrays = self._prepare(inputs)
-        results = executable.run(arrays)
+        # Arrays that are just right pass with few steps: a small model takes a microsecond.
+        given = []
+        for x in inputs:
+            given.append(type(x) is ndarray and x.flags.carray and (x.shape, x.dtype))
+        if given == self._expected and self._executable:
+            results = self._executable.run(inputs)  # type: ignore[arg-type]
+        else:
+            executable, arrays = self._prepare(inputs)
+            results = executable.run(arrays)
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
@@ -114,12 +122,6 @@ class Model:
             return Signature(self._accepted, tuple(compiler.source.describe().outputs))
 
     def _prepare(self, inputs: Sequence[Any]) -> tuple[Executable, Sequence[Array]]:
-        """Arrays that are just right pass with few steps: a small model takes a microsecond."""
-        given = []
-        for x in inputs:
-            given.append((x.shape, x.dtype) if type(x) is np.ndarray and x.flags.carray else None)
-        if self._executable and given == self._expected:
-            return self._executable, inputs
         arrays = self._check(inputs)
         executable = self._select(arrays)
         # Types are those of the compiled code: a pass may have changed the file's.

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import empty
 
 from nncompiler.errors import Error, located, out_of_memory
 from nncompiler.files import PathLike
@@ -102,8 +103,7 @@ class NativeExecutable(Executable):
     ) -> None:
         self.artifact, self.signature = artifact, artifact.signature
         self._python_steps, self._clock = python_steps or {}, clock
-        self._output_shapes: list[Any] = [spec.shape for spec in self.signature.outputs]
-        self._output_dtypes = [spec.dtype for spec in self.signature.outputs]
+        self._outputs: list[Any] = [(spec.shape, spec.dtype) for spec in self.signature.outputs]
         self._library: Library | None = None
         self._idle: list[_Context] = []
         # State and threads exist once, so such models take one call at a time.
@@ -133,8 +133,11 @@ class NativeExecutable(Executable):
         return results
 
     def _call(self, context: _Context, inputs: Sequence[Array]) -> list[Array]:
+        results = []
         try:
-            results = list(map(np.empty, self._output_shapes, self._output_dtypes))
+            # Measurably quicker than a comprehension, on a model that takes microseconds.
+            for shape, dtype in self._outputs:
+                results.append(empty(shape, dtype))
         except MemoryError as error:
             raise out_of_memory(error, "the outputs") from None
         if status := context.library.call(context.address, (*inputs, *results)):

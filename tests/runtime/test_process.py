@@ -35,10 +35,13 @@ def in_child(function):
 
 @contextmanager
 def ctrl_c(after):
-    """Python's own handler for SIGINT, after this much CPU time."""
+    """Python's own handler for SIGINT, after this much CPU time.
+
+    It comes again two seconds later, since Python drops an interrupt that lands in a finalizer.
+    """
     old = signal.signal(signal.SIGPROF, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_PROF, after)
+        signal.setitimer(signal.ITIMER_PROF, after, 2)
         yield
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

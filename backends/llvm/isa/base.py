@@ -18,6 +18,8 @@ class Dot:
     accumulate: Callable[[Vec, Vec, Vec], Vec]
     """Takes the accumulators, the inputs and the weights."""
     instructions: int = 1
+    saturates: bool = False
+    """Whether it is exact only for some weights."""
 
     def emulated(self) -> "Dot":
         """The same schedule and packing, on any machine."""
@@ -54,6 +56,8 @@ class InstructionSet:
     """Whether floor, ceiling and rounding are instructions rather than library calls."""
     multiplies_even_lanes: bool = False
     """Whether a 32 x 32 -> 64 bit product reads every second lane in place."""
+    unrolls: bool = False
+    """Whether LLVM fits several steps of a register tile in the registers that one takes."""
     converts_float16: bool = False
     lookup: Callable[[Vec, Callable[..., Vec]], Vec | None] | None = None
     """Looks bytes up in a table with shuffles, or declines."""

@@ -84,6 +84,7 @@ def describe(features: Set[str]) -> InstructionSet:
         multiply_byte_pairs=_pmaddubsw if lanes == 8 and len(dots) == 1 else None,
         rounds="sse4.1" in features,
         multiplies_even_lanes=True,
+        unrolls="avx2" in features,
         converts_float16="f16c" in features,
         lookup=_lookup if "avx2" in features else None,
         pause="llvm.x86.sse2.pause",

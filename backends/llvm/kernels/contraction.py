@@ -21,6 +21,7 @@ from .base import Kernel
 from .byte_nest import ByteNest
 from .byte_schedule import CHUNK, ByteSchedule, choose_byte_schedule
 from .loop_nest import Geometry, LoopNest
+from .small_weights import choose_saturating_dot
 from .tile import Arithmetic
 
 
@@ -30,22 +31,27 @@ class ContractionKernel(Kernel):
         dots = [each for each in target.isa.dots if each.group <= shortest_run]
         self.arithmetic = Arithmetic.choose(self.anchor, dots)
         self.weights = self.anchor.inputs[1].constant
-        self.byte_schedule = self._choose_bytes(shortest_run)
-        if self.byte_schedule:
-            # No instruction multiplies a chunk, but like a group it must be contiguous.
-            self.arithmetic = Arithmetic.choose(self.anchor, [Dot(I8, I16, CHUNK, portable_dot)])
+        self.byte_schedule: ByteSchedule | None = None
+        if dot := self._choose_byte_dot(shortest_run):
+            self.arithmetic = Arithmetic.choose(self.anchor, [dot])
         if self.weights is None:
             self.demands[1] = Demand.plain(self.anchor.inputs[1].type)
 
-    def _choose_bytes(self, run: int) -> ByteSchedule | None:
+    def _choose_byte_dot(self, run: int) -> Dot | None:
+        """A way to multiply bytes that is quicker, for these weights, than widening them."""
         (x, weights, *bias), result = self.anchor.inputs, self.anchor.output
         widens_bytes = (x.dtype.itemsize, self.arithmetic.storage, result.dtype) == (1, I16, I32)
-        if self.weights is None or not widens_bytes or not self.has_one_weight_set:
+        if self.weights is None or not (widens_bytes and self.weights.size):
             return None
-        if any(value.constant is None for value in bias):
+        if not self.has_one_weight_set or any(value.constant is None for value in bias):
             return None
         runs = self.weights.reshape(-1, run, weights.dims[-1])
-        return choose_byte_schedule(runs, math.prod(result.dims[:-1]), self.target)
+        self.byte_schedule = choose_byte_schedule(runs, math.prod(result.dims[:-1]), self.target)
+        if self.byte_schedule:
+            # No instruction multiplies a chunk, but like a group it must be contiguous.
+            return Dot(I8, I16, CHUNK, portable_dot)
+        is_one_run = weights.dims[-2] * weights.dims[-1] == self.weights.size
+        return choose_saturating_dot(runs[0], self.target.isa) if is_one_run else None
 
     @property
     @abstractmethod

@@ -15,6 +15,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from nncompiler.ir import Array
 from nncompiler.ir.types import F16, F32, I8, I16, I32
 
@@ -26,6 +28,7 @@ from ..views import View, broadcast_strides
 from . import fast_inner_product, tile
 from .packing import fits, pack_panels, pad_axis, shuffle_channels
 from .schedule import Product, blocks_per_section, choose_tiling, overlaps
+from .small_weights import repeat_steps
 from .tile import Weights
 
 if TYPE_CHECKING:
@@ -80,6 +83,8 @@ class LoopNest:
         self.starts_from_term = term.ndim == 1 and term.dtype == self.arithmetic.accumulator
         self.term, self.packed = term, None
         self.lane_order: Sequence[int] = ()
+        self.repeats: Array = np.zeros(0, I32)
+        """Where each step past the depth reads its inputs."""
         if self.starts_from_term:
             self.term = pad_axis(term.reshape(shape.groups, -1), 1, self.block)
         if kernel.weights is not None:
@@ -100,9 +105,8 @@ class LoopNest:
             self.kernel.anchor.inputs,
         )
         row_length = 0 if self._pixels_are_evenly_spaced() else self.shape.pixels[-1]
-        product = Product(
-            self.pixels, self.channels, self.steps, arithmetic.dot.instructions, row_length
-        )
+        instructions, runs = arithmetic.dot.instructions, math.prod(self.shape.taps)
+        product = Product(self.pixels, self.channels, self.steps, instructions, row_length, runs)
         self.is_fast = (
             x.dtype.itemsize == 1
             and (weights.rank == 2 or self.kernel.kind == "conv")
@@ -135,6 +139,9 @@ class LoopNest:
             dtype = narrow if fits(weights, narrow) else dtype
         if dot_.group == 1 and dtype.kind != "f":
             dtype = min(dtype, weights.dtype, key=lambda each: each.itemsize)
+        if dot_.saturates:
+            extended, self.repeats = repeat_steps(weights[0, 0])
+            weights = extended[None, None]
         if self.is_fast:
             terms = pad_axis(fast_inner_product.channel_terms(weights), 1, self.block)
             self.term = (self.term - terms).astype(I32)
@@ -228,6 +235,13 @@ class LoopNest:
         accumulate = (fast_inner_product if self.is_fast else tile).accumulate_tile
         for rows, done in self._runs(inputs, totals):
             accumulate(self.k, self.arithmetic, totals, rows, self.shape.depth, weights.after(done))
+        if self.repeats.size:
+            k, group = self.k, self.arithmetic.dot.group
+            with k.loop(len(self.repeats), carry=totals) as number:
+                rows = [row + Index.of(k.table(self.repeats).load(number)) for row in inputs]
+                accumulate(
+                    k, self.arithmetic, totals, rows, group, weights.after(number + self.steps)
+                )
 
     def _weight_set(self, block: _Block, size: int) -> Index:
         """The offset of a batch's weights, which may be broadcast along some axes."""

@@ -23,7 +23,9 @@ class Product:
     instructions: int = 1
     """Per accumulator and step."""
     row_length: int = 0
-    """Rows lie evenly spaced only in runs of this length; 0 if they all do."""
+    """Rows lie evenly spaced only this many at a time; 0 if they all do."""
+    runs: int = 1
+    """In how many contiguous pieces a row's inputs lie."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ def _tile_cycles(product: Product, rows: int, vectors: int) -> float:
     latency = FMA_LATENCY + 0.5 if product.instructions == 1 else 1
     # Loads are not quite free even when they hide behind the multiplies.
     step = max(products / MULTIPLIERS, loads / LOAD_PORTS, issue, latency) + 0.03 * loads
-    addressing = 1.5 * rows if product.row_length % rows else 0
+    # Rows that cross the image's edge each need an address of their own, again for every run.
+    addressing = (1.5 + 3 * (product.runs - 1)) * rows if product.row_length % rows else 0
     return step * product.steps + TILE_OVERHEAD + addressing
 
 
@@ -86,7 +89,7 @@ def choose_tiling(product: Product, lanes: int, registers: int) -> Tiling:
 def choose_unroll(steps: int, instructions: int, target: Target) -> int:
     """Steps per turn of a tile's loop. Counting takes issue slots, which a shared core lacks."""
     # With separate additions, LLVM reorders a longer body until it spills.
-    most = 1 if target.lanes == 1 else 4 if instructions == 1 else 2
+    most = 1 if not target.isa.unrolls else 4 if instructions == 1 else 2
     return next(count for count in range(most, 0, -1) if steps % count == 0)
 
 
@@ -140,7 +143,7 @@ def choose_batching(
 
 def window_tile(columns: int, registers_per_pixel: int, target: Target) -> int:
     """How many neighbouring pixels a window kernel computes together."""
-    most = max(min(target.isa.registers // 2 // registers_per_pixel, 8), 1)
+    most = max(min((target.isa.registers // 2 + 2) // registers_per_pixel, 8), 1)
     return min(
         range(1, min(most, columns) + 1), key=lambda size: -(-columns // size) * (size + 1.5)
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nncompiler import ops
-from nncompiler.backends.llvm.kernels import winograd
+from nncompiler.backends.llvm.kernels import loop_nest, winograd
 from nncompiler.backends.llvm.kernels.winograd_variants import VARIANTS
 from nncompiler.ir.types import F32, I8, I32, I64, U8, dtype_range
 from support.machines import compile_function, machines, run_on
@@ -88,3 +88,18 @@ def test_extreme_bytes_neither_saturate_nor_overflow(weight, depth, total, machi
     operands = np.full((depth, 1), weight), np.zeros(1, total)
     (got,) = run_on(machine, lambda b, x: b.add(ops.MatMul(-128), x, *operands), x)
     np.testing.assert_array_equal(got, np.array([[255 * int(weight) * depth], [0]]).astype(total))
+
+
+@pytest.mark.skipif("x86-64-v3" not in machines(), reason="it takes AVX2's vpmaddubsw")
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("pair", [(64, 64), (64, 65), (127, 127), (-128, -128), (-128, -1)])
+def test_small_weights_with_a_few_pairs_that_would_saturate(pair, rows):
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-20, 20, (64, 70), I8)
+    weights[2:4, 5], weights[60:62, 69] = pair, pair
+    x = rng.choice(np.array([127, 127, -128], I8), (rows, 64))
+    x[0, 2:4] = x[0, 60:62] = 127
+    with mock.patch.object(loop_nest, "repeat_steps", wraps=loop_nest.repeat_steps) as repeat:
+        (got,) = run_on("x86-64-v3", lambda b, x: b.add(ops.MatMul(9), x, weights), x)
+    assert repeat.called
+    np.testing.assert_array_equal(got, (x.astype(int) - 9) @ weights)
