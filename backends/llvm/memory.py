@@ -1,6 +1,6 @@
 """Gives buffers their offsets: in the weights, and in the arena by liveness."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from .views import Buffer
 
 CENTRING_ALLOWANCE = 1.15
 """How much larger the arena may grow so that threads keep to their own parts of it."""
+MOST_RETRIES, PLACEMENTS_FOR_RETRIES = 4, 1000
+"""For each order: large graphs get fewer."""
 
 
 def round_up(size: int, alignment: int) -> int:
@@ -49,15 +51,25 @@ def place_in_arena(
         ),
         sorted(lifetimes, key=lambda buffer: lifetimes[buffer][0]),
     ]
-    size, offsets = min(
-        (_first_fit(order, lifetimes, alignment) for order in orders), key=lambda fit: fit[0]
-    )
+    fits = (fit for order in orders for fit in _retries(order, lifetimes, alignment))
+    size, offsets = min(fits, key=lambda fit: fit[0])
     if threaded:
         centred = _first_fit(orders[0], lifetimes, alignment, centred=True)
         size, offsets = centred if centred[0] <= CENTRING_ALLOWANCE * size else (size, offsets)
     for buffer, offset in offsets.items():
         buffer.offset = offset
     return size
+
+
+def _retries(
+    order: Sequence[Buffer], lifetimes: Mapping[Buffer, tuple[int, int]], alignment: int
+) -> Iterator[tuple[int, dict[Buffer, int]]]:
+    """Each time, the buffer that reached furthest goes first."""
+    for _ in range(1 + min(MOST_RETRIES, PLACEMENTS_FOR_RETRIES // (len(order) + 1))):
+        size, offsets = _first_fit(order, lifetimes, alignment)
+        yield size, offsets
+        furthest = max(order, key=lambda buffer: offsets[buffer] + buffer.size, default=None)
+        order = sorted(order, key=lambda buffer: buffer is not furthest)
 
 
 def _first_fit(

@@ -25,7 +25,7 @@ from .kernels.pointwise import emit_copy, emit_fill
 from .kernels.sequential import emit_argsort, emit_scan, emit_scatter
 from .placement import Bordered, Placement, parts_of
 from .region import Region
-from .steps import Branch, Callback, Launch, Loop, Plan, Step, Window, launches
+from .steps import ELEMENT_WORK, Branch, Callback, Launch, Loop, Plan, Step, Window, launches
 from .streams import Streamer
 from .target import Target
 from .views import Buffer, Demand, View, row_axis
@@ -103,14 +103,14 @@ class Planner:
     def copy(self, source: View, destination: View) -> None:
         if source != destination and source.size:
             views, windows = [destination, source], _by_rows(destination) * 2
-            self.launch(
-                "copy", lambda k, to, x: emit_copy(k, x, to), views, 4 * source.size, windows
-            )
+            self.launch("copy", emit_copy, views, ELEMENT_WORK * source.size, windows)
 
     def fill(self, boxes: Sequence[View], value: float) -> None:
         if boxes:
             windows = [window for box in boxes for window in _by_rows(box)]
-            self.launch("fill", lambda k, *views: emit_fill(k, views, value), boxes, 0, windows)
+            # It goes to the threads that wrote the rest of the buffer, to stay in their caches.
+            work = ELEMENT_WORK * boxes[0].buffer.size // boxes[0].storage.itemsize
+            self.launch("fill", lambda k, *views: emit_fill(k, views, value), boxes, work, windows)
 
     def duplicate(self, view: View) -> View:
         copy = View.allocate(view.buffer.name, view.type)
@@ -311,7 +311,7 @@ class _GraphPlanner:
             for home in homes
         ]
         if emit := (_ARRAY_KERNELS | CUSTOM_KERNELS).get(type(node.op)):
-            work = 16 * sum(view.size for view in results)
+            work = ELEMENT_WORK * sum(view.size for view in results)
             self.planner.launch(
                 node.op.op_name,
                 lambda k, *views: emit(k, node.op, *views),

@@ -10,6 +10,9 @@ from nncompiler.ir import Node, Op
 
 from .views import Buffer, View
 
+ELEMENT_WORK = 16
+"""In float multiply-adds, the time to fetch an element that another core has written."""
+
 
 class Window(NamedTuple):
     """Row `i` of a kernel's result takes `span` slices of a view along `axis`, from `i * step`."""

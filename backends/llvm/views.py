@@ -100,6 +100,10 @@ class View:
         )
         return range(first // self.buffer.row_bytes, last // self.buffer.row_bytes + 1)
 
+    def follows_rows(self, axis: int) -> bool:
+        """Whether a step along the axis is a step to the buffer's next row."""
+        return self.strides[axis] * self.storage.itemsize == self.buffer.row_bytes
+
     def transposed(self, perm: Sequence[int]) -> View:
         shape, strides = (tuple(both[axis] for axis in perm) for both in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)

@@ -79,9 +79,10 @@ class Model:
             raise unknown_name("input", str(name), names)
         if missing := [name for name in names if name not in inputs]:
             raise Error(f"missing input {', '.join(map(repr, missing))}")
-        executable, arrays = self._prepare([inputs[name] for name in names])
-        outputs = zip(executable.signature.outputs, executable.run(arrays), strict=True)
-        return {spec.name: array for spec, array in outputs}
+        arrays: Sequence[npt.ArrayLike] = [inputs[name] for name in names]
+        outputs = (self._executable or self._select(self._check(arrays))).signature.outputs
+        results = self(*arrays) if len(outputs) != 1 else [self(*arrays)]
+        return {spec.name: array for spec, array in zip(outputs, results, strict=True)}
 
     def reset(self) -> None:
         """Put a stateful model back as it was before its first call."""

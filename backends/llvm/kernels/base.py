@@ -14,7 +14,7 @@ from ..expression import Expression, Point
 from ..index import Index
 from ..region import Region
 from ..requantize import ShuffledRequantize
-from ..steps import Window
+from ..steps import ELEMENT_WORK, Window
 from ..target import Target
 from ..vector import Vec
 from ..views import Demand, View, row_axis
@@ -47,7 +47,8 @@ class Kernel(ABC):
     def work(self) -> int:
         """A rough count of float multiply-adds that take as long, to decide on threads."""
         values = [self.region.result, *(self.anchor.inputs[:1] if self.region.anchor else ())]
-        return self.macs + 4 * len(self.region.nodes) * max(value.type.size for value in values)
+        per_element = ELEMENT_WORK + 4 * len(self.region.nodes)
+        return self.macs + per_element * max(value.type.size for value in values)
 
     @property
     def weight_bytes(self) -> int:
@@ -58,11 +59,12 @@ class Kernel(ABC):
     @cached_property
     def _pointwise_reads(self) -> list[Value]:
         """What it reads by broadcasting: all but the anchor's demands and its weights."""
+        weights = 1
         values = (
             value
             for node in self.region.nodes
             for position, value in enumerate(node.inputs)
-            if node is not self.region.anchor or position not in {*self.demands, 1}
+            if node is not self.region.anchor or position not in {*self.demands, weights}
         )
         return list(dict.fromkeys([*values, self.region.result]))
 

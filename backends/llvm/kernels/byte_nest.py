@@ -29,7 +29,7 @@ from ..expression import Expression
 from ..index import Index, dot
 from ..vector import Vec
 from ..views import View
-from .byte_schedule import CHUNK, PIXELS, choose_sections, chunk_starts, split_depth
+from .byte_schedule import CHUNK, PIXELS, ByteSchedule, choose_sections, chunk_starts, split_depth
 from .packing import pad_axis, shuffle_channels
 from .weight_groups import SIGN_PATTERNS, group_weights
 
@@ -47,14 +47,14 @@ class ByteNest:
     def __init__(
         self,
         kernel: ContractionKernel,
+        schedule: ByteSchedule,
         expression: Expression,
         operands: Mapping[int, View],
         out: View,
     ) -> None:
-        assert kernel.byte_schedule
         self.kernel, self.expression, self.x, self.out = kernel, expression, operands[0], out
         self.k = k = expression.k
-        self.schedule = schedule = kernel.byte_schedule
+        self.schedule = schedule
         self.shape = shape = kernel.geometry(self.x, out)
         self.pixels, self.channels = math.prod(shape.pixels), out.shape[-1]
         self.vectors = -(-self.pixels // PIXELS)
@@ -94,7 +94,8 @@ class ByteNest:
         k = self.k
         with k.units(self.tiles * self.sections) as unit:
             tile, section = unit.unravel((self.tiles, self.sections))
-            first, stop = ((tile + side) * self.vectors // self.tiles for side in (0, 1))
+            size, larger = divmod(self.vectors, self.tiles)
+            first, stop = (at * size + k.minimum(at, larger) for at in (tile, tile + 1))
             count = stop - first
             with k.loop(count * PIXELS) as pixel:
                 at = k.minimum(first * PIXELS + pixel, self.pixels - 1).unravel(self.shape.pixels)
@@ -102,10 +103,9 @@ class ByteNest:
             with k.loop(self.blocks) as block:
                 with k.loop(count) as vector:
                     self._tabulate(block, vector)
-                sizes = {self.vectors // self.tiles, -(-self.vectors // self.tiles)}
-                for size in sorted(sizes):
-                    with k.when(k.scalar(count).equals(size)) if len(sizes) > 1 else nullcontext():
-                        self._multiply(section, block, size)
+                for each in range(size, size + 1 + bool(larger)):
+                    with k.when(k.scalar(count).equals(each)) if larger else nullcontext():
+                        self._multiply(section, block, each)
             with k.loop(count) as vector:
                 self._widen(vector)
                 self._finish((first + vector) * PIXELS, section)

@@ -68,8 +68,9 @@ def _pairs_fit(weights: Array) -> bool:
     """Bytes always do. Wider weights are uint8 ones less their zero point, and may not."""
     if weights.dtype == np.int8:
         return True
-    largest = max(-int(weights.min()), int(weights.max()))
-    return largest < 256 and pair_costs(split_depth(weights, 1)).max() <= CAPACITY
+    # Any neighbours may become a pair: that depends on how the input turns out to lie.
+    magnitudes = np.abs(weights.reshape(-1, weights.shape[-1]).astype(np.int32))
+    return bool(magnitudes.max() < 256 and (magnitudes[1:] + magnitudes[:-1]).max() <= CAPACITY)
 
 
 def choose_sections(channels: int, tiles: int, target: Target, threads: int) -> tuple[int, int]:

@@ -9,10 +9,9 @@ import numpy as np
 
 from nncompiler import ops
 from nncompiler.ir import Array
-from nncompiler.ir.types import I8, I16, I32, I64
+from nncompiler.ir.types import I8, I16, I32, I64, dtype_range
 
 from ..expression import Expression
-from ..isa.base import Dot, portable_dot
 from ..region import Region
 from ..steps import Window
 from ..target import Target
@@ -32,26 +31,35 @@ class ContractionKernel(Kernel):
         self.arithmetic = Arithmetic.choose(self.anchor, dots)
         self.weights = self.anchor.inputs[1].constant
         self.byte_schedule: ByteSchedule | None = None
-        if dot := self._choose_byte_dot(shortest_run):
-            self.arithmetic = Arithmetic.choose(self.anchor, [dot])
+        self.least_contiguous = self.arithmetic.dot.group
+        """How many inputs it loads at once."""
         if self.weights is None:
             self.demands[1] = Demand.plain(self.anchor.inputs[1].type)
+        elif self.weights.size and self._widens_bytes():
+            self._try_without_widening(
+                self.weights.reshape(-1, shortest_run, self.weights.shape[-1])
+            )
 
-    def _choose_byte_dot(self, run: int) -> Dot | None:
-        """A way to multiply bytes that is quicker, for these weights, than widening them."""
-        (x, weights, *bias), result = self.anchor.inputs, self.anchor.output
-        widens_bytes = (x.dtype.itemsize, self.arithmetic.storage, result.dtype) == (1, I16, I32)
-        if self.weights is None or not (widens_bytes and self.weights.size):
-            return None
-        if not self.has_one_weight_set or any(value.constant is None for value in bias):
-            return None
-        runs = self.weights.reshape(-1, run, weights.dims[-1])
-        self.byte_schedule = choose_byte_schedule(runs, math.prod(result.dims[:-1]), self.target)
-        if self.byte_schedule:
-            # No instruction multiplies a chunk, but like a group it must be contiguous.
-            return Dot(I8, I16, CHUNK, portable_dot)
-        is_one_run = weights.dims[-2] * weights.dims[-1] == self.weights.size
-        return choose_saturating_dot(runs[0], self.target.isa) if is_one_run else None
+    def _widens_bytes(self) -> bool:
+        """And is plain enough for the ways to avoid that."""
+        (x, _, *bias), result = self.anchor.inputs, self.anchor.output
+        is_plain = self.has_one_weight_set and all(value.constant is not None for value in bias)
+        return is_plain and (x.dtype.itemsize, self.arithmetic.storage, result.dtype) == (
+            1,
+            I16,
+            I32,
+        )
+
+    def _try_without_widening(self, runs: Array) -> None:
+        pixels, depth = math.prod(self.anchor.output.dims[:-1]), self.anchor.inputs[0].dims[-1]
+        if schedule := choose_byte_schedule(runs, pixels, self.target):
+            lowest, _ = dtype_range(self.anchor.inputs[0].dtype)
+            self.arithmetic = replace(self.arithmetic, storage=I8, bias=-128 - lowest)
+            self.byte_schedule, self.least_contiguous = schedule, CHUNK
+        elif runs.shape[:2] == (1, depth) and (
+            dot := choose_saturating_dot(runs[0], self.target.isa)
+        ):
+            self.arithmetic = Arithmetic.choose(self.anchor, [dot])
 
     @property
     @abstractmethod
@@ -69,8 +77,10 @@ class ContractionKernel(Kernel):
         """The sum of the weights behind each output, shaped to broadcast against the result."""
 
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
-        nest = ByteNest if self.byte_schedule else LoopNest
-        nest(self, expression, operands, out).emit()
+        if self.byte_schedule:
+            ByteNest(self, self.byte_schedule, expression, operands, out).emit()
+        else:
+            LoopNest(self, expression, operands, out).emit()
 
 
 class ConvKernel(ContractionKernel):
@@ -86,7 +96,7 @@ class ConvKernel(ContractionKernel):
         super().__init__(region, target, depth * width if self.merges_columns else depth)
         self.macs = region.result.type.size * height * width * depth
         demand = window_demand(self, (height, width), self.arithmetic)
-        self.demands[0] = replace(demand, dense_axes=2 if depth < self.arithmetic.dot.group else 1)
+        self.demands[0] = replace(demand, dense_axes=2 if depth < self.least_contiguous else 1)
 
     @property
     def has_one_weight_set(self) -> bool:

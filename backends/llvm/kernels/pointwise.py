@@ -7,8 +7,11 @@ from ..expression import Expression, Point, shift
 from ..index import Index
 from ..kernel_builder import KernelBuilder
 from ..steps import Window
-from ..views import View, broadcast_strides
+from ..views import View, broadcast_strides, row_axis
 from .base import Kernel
+
+SHORTEST_SHARED_ROW = 256
+"""In bytes. Shorter ones are quicker to fill together."""
 
 
 def merge_axes(shape: Sequence[int], accesses: Iterable[Sequence[int]]) -> dict[int, int]:
@@ -65,7 +68,7 @@ class PointwiseKernel(Kernel):
             expression.store(result, point, out)
 
 
-def emit_copy(k: KernelBuilder, source: View, destination: View) -> None:
+def emit_copy(k: KernelBuilder, destination: View, source: View) -> None:
     loops = merge_axes(source.shape, [source.strides, destination.strides])
     long = [axis for axis, extent in loops.items() if extent >= k.target.lanes > 1]
     reads, writes = ([axis for axis in long if v.strides[axis] == 1] for v in (source, destination))
@@ -114,8 +117,23 @@ def _emit_transpose(
 
 
 def emit_fill(k: KernelBuilder, boxes: Sequence[View], value: float) -> None:
-    for box in boxes:
-        stored = value + box.bias if box.bias else value
-        loops = merge_axes(box.shape, [box.strides])
-        for point in sweep(k, len(box.shape), loops, k.target.width, shared=False):
-            k.store(box, point.index, k.constant(stored, box.storage, point.lanes), point.axis)
+    """Threads share the buffer's rows, as they do in the kernels on either side."""
+    if k.threads == 1 or boxes[0].buffer.row_bytes < SHORTEST_SHARED_ROW:
+        for box in boxes:
+            _fill_box(k, box, value, Index())
+        return
+    with k.units(max(box.buffer_rows.stop for box in boxes)) as unit:
+        for box in boxes:
+            axis, row = row_axis(box.shape), unit - box.buffer_rows.start
+            rows = box.shape[axis] if box.follows_rows(axis) else 1
+            with k.when((k.scalar(row) >= 0) & (k.scalar(row) < rows)):
+                first = box.along(axis, 0, 1) if rows > 1 else box
+                _fill_box(k, first, value, row * (box.strides[axis] * (rows > 1)))
+
+
+def _fill_box(k: KernelBuilder, box: View, value: float, offset: Index) -> None:
+    stored, memory = value + box.bias if box.bias else value, k.tensor(box) + offset
+    loops = merge_axes(box.shape, [box.strides])
+    for point in sweep(k, len(box.shape), loops, k.target.width, shared=False):
+        (at,), stride = point.locate(box.strides)
+        memory.store(at, k.constant(stored, box.storage, point.lanes), stride)

@@ -27,7 +27,10 @@ class ReduceKernel(Kernel):
     kind = "reduce"
 
     def demand_windows(self, axis: int) -> list[Window | None] | None:
-        return [] if self.anchor.op.keep_dims else None
+        # Rows that lay inside a reduced axis would change the order of sums with their number.
+        op, (x,) = self.anchor.op, self.anchor.inputs
+        is_outermost = all(axis < reduced for reduced in op.reduced_axes(x.rank))
+        return [] if op.keep_dims and is_outermost else None
 
     def emit(self, expression: Expression, operands: Mapping[int, View], out: View) -> None:
         k, op, (x,) = expression.k, self.anchor.op, self.anchor.inputs

@@ -15,8 +15,8 @@ from ..vector import Vec
 GROUP = 4
 LARGEST_PAIR = 128
 """Times an unsigned byte, it still fits int16."""
-MOST_REPEATED = 0.25
-"""The share of steps, past which widening to int16 is as quick."""
+MOST_EXTRA_STEPS = 0.25
+"""A share of all steps, past which widening to int16 is as quick."""
 
 
 def choose_saturating_dot(weights: Array, isa: InstructionSet) -> Dot | None:
@@ -29,7 +29,7 @@ def choose_saturating_dot(weights: Array, isa: InstructionSet) -> Dot | None:
         pairs = multiply(inputs, group)
         return pair_dot.accumulate(totals, pairs, pairs.like(1))
 
-    is_rare = _saturates(weights).mean() <= MOST_REPEATED
+    is_rare = _saturates(weights).mean() <= MOST_EXTRA_STEPS
     return Dot(U8, I8, GROUP, accumulate, instructions=3, saturates=True) if is_rare else None
 
 

@@ -69,7 +69,7 @@ class Streamer:
         """Convolutions hide the wait for the third-level cache. Reductions cannot."""
         reduces = any(launch.kind == "reduce" for launch in run)
         level2 = self.target.level2_bytes
-        return buffer.size >= (level2 // 8 if reduces else 4 * level2 * self.threads)
+        return buffer.size >= (level2 // 8 if reduces else 4 * level2)
 
     def _can_stream(self, run: Sequence[Launch], saved: Buffer) -> bool:
         private = self._private_buffers(run)

@@ -77,17 +77,20 @@ class _Fold:
         self.buffer = Buffer.per_thread(whole.name, size, target.alignment, threads)
         self.top = 0
         """The row of the whole buffer that is first in this one."""
-        self.move = Launch("copy", (), lambda k, to, source: emit_copy(k, source, to), ())
+        self.moves: dict[int, Launch] = {}
+        """By the number of rows. A copy runs upwards, so its two ends may overlap."""
 
     def make_room(self, share: int, turn: Turn) -> Iterator[Call]:
         rows, old_stop = self.live[share][turn]
         if not old_stop or rows.stop > self.top + self.capacity:
-            for row in range(rows.start, old_stop):
-                yield Call(self.move, [self._row(row - rows.start), self._row(row - self.top)])
+            if (count := old_stop - rows.start) > 0:
+                move = self.moves.setdefault(count, Launch("copy", (), emit_copy, ()))
+                yield Call(move, [self._rows(first, count) for first in (0, rows.start - self.top)])
             self.top = rows.start
 
-    def _row(self, number: int) -> View:
-        return View(self.buffer, U8, (self.row_bytes,), (1,), U8, start=number * self.row_bytes)
+    def _rows(self, first: int, count: int) -> View:
+        size, start = count * self.row_bytes, first * self.row_bytes
+        return View(self.buffer, U8, (size,), (1,), U8, start=start)
 
     def locate(self, view: View) -> View:
         start = view.start - self.top * self.row_bytes // view.storage.itemsize

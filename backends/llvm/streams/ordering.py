@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from ..memory import round_up
 from ..thread_pool import CHUNKS_PER_THREAD
 from ..views import Buffer
-from .stages import Access, Stage
+from .stages import Stage
 
 BAND_BYTES, LEAST_BAND_BYTES = 32 * 1024, 2 * 1024
 """Of a turn's widest operand: what to aim for, and what still hides the cost of a call."""
@@ -32,10 +33,9 @@ def order_turns(
         bands = _choose_bands(stages, count)
         if not bands or rows < 2 * threads:
             return None
-        shares = [_Share(bands, results, number, count).turns for number in range(count)]
-        done = sum(s.launch.work * len(band) / s.rows for share in shares for s, band in share)
-        if done <= (1 + MOST_REPEATED) * work:
-            return shares
+        shares = [_Share(bands, results, number, count) for number in range(count)]
+        if sum(share.work for share in shares) <= (1 + MOST_REPEATED) * work:
+            return [share.turns() for share in shares]
     return None
 
 
@@ -56,41 +56,58 @@ def _choose_bands(stages: Sequence[Stage], shares: int) -> dict[Stage, int] | No
 
 
 class _Share:
-    """The turns that lead to one of `count` parts of each result."""
+    """The work that leads to one of `count` parts of each result.
+
+    Where windows overlap, two shares compute the same rows. If those are part of a result too,
+    both threads store the same bytes, and each reads only what it has itself stored.
+    """
 
     def __init__(
         self, bands: dict[Stage, int], results: Sequence[Stage], number: int, count: int
     ) -> None:
-        self.bands, self.turns = bands, list[Turn]()
-        self.next_row = {stage: stage.rows for stage in bands}
-        goals = []
+        self.bands, self.results = bands, results
+        self.writers: dict[Buffer, list[Stage]] = {}
+        for stage in bands:
+            self.writers.setdefault(stage.result.buffer, []).append(stage)
+        self.rows = dict.fromkeys(bands, range(0))
+        """What is left to compute of each stage."""
         for stage in results:
-            band = bands[stage]
-            first, stop = (stage.rows // band * (number + side) // count for side in (0, 1))
-            goals += [Turn(stage, range(at * band, (at + 1) * band)) for at in range(first, stop)]
-            self.next_row[stage] = first * band
+            turns = stage.rows // bands[stage]
+            self._include(
+                stage, range(*(turns * (number + end) // count * bands[stage] for end in (0, 1)))
+            )
         for stage in reversed(bands):
-            if (first := self.next_row[stage]) < stage.rows:
-                for writer, rows in self._needs(stage, range(first, first + 1)):
-                    start = max(rows.start, 0) // bands[writer] * bands[writer]
-                    self.next_row[writer] = min(self.next_row[writer], start)
-        for stage, rows in sorted(goals, key=lambda goal: goal.rows.stop / goal.stage.rows):
-            self._advance(stage, rows.stop)
+            for writer, rows in self._needs(stage, self.rows[stage]):
+                self._include(writer, rows)
+
+    def _include(self, stage: Stage, rows: range) -> None:
+        band, old = self.bands[stage], self.rows[stage]
+        if new := range(
+            max(rows.start, 0) // band * band, min(round_up(rows.stop, band), stage.rows)
+        ):
+            both = (new, old or new)
+            self.rows[stage] = range(min(r.start for r in both), max(r.stop for r in both))
 
     def _needs(self, stage: Stage, rows: range) -> Iterator[Turn]:
         """The rows of earlier stages that these read. They may lie outside those stages."""
-        for access in stage.operands:
-            for writer in self._writers(access):
+        for access in stage.operands if rows else ():
+            for writer in self.writers.get(access.buffer, ()):
                 read, first = access.buffer_rows(rows), writer.result.first_row
                 yield Turn(writer, range(read.start - first, read.stop - first))
 
-    def _writers(self, access: Access) -> list[Stage]:
-        return [stage for stage in self.bands if stage.result.buffer is access.buffer]
+    @property
+    def work(self) -> float:
+        return sum(stage.launch.work * len(rows) / stage.rows for stage, rows in self.rows.items())
 
-    def _advance(self, stage: Stage, stop: int) -> None:
-        while (first := self.next_row[stage]) < min(stop, stage.rows):
-            rows = range(first, first + self.bands[stage])
+    def turns(self) -> list[Turn]:
+        """The results advance abreast."""
+        goals = [(s, first + 1) for s in self.results for first in self.rows[s][:: self.bands[s]]]
+        goals.sort(key=lambda goal: goal[1] / goal[0].rows)
+        return [turn for stage, stop in goals for turn in self._advance(stage, stop)]
+
+    def _advance(self, stage: Stage, stop: int) -> Iterator[Turn]:
+        while (rows := self.rows[stage][: self.bands[stage]]) and rows.start < stop:
             for writer, needed in self._needs(stage, rows):
-                self._advance(writer, needed.stop)
-            self.next_row[stage] = rows.stop
-            self.turns.append(Turn(stage, rows))
+                yield from self._advance(writer, needed.stop)
+            self.rows[stage] = self.rows[stage][len(rows) :]
+            yield Turn(stage, rows)

@@ -30,8 +30,8 @@ class Access:
         if not (self.window and self.buffer.row_bytes):
             return False
         axis, view = self.window.axis, self.view
-        follows = view.strides[axis] * view.storage.itemsize == self.buffer.row_bytes
-        return (follows or view.shape[axis] == 1) and len(view.along(axis, 0, 1).buffer_rows) == 1
+        follows = view.shape[axis] == 1 or view.follows_rows(axis)
+        return follows and len(view.along(axis, 0, 1).buffer_rows) == 1
 
     @cached_property
     def first_row(self) -> int:
@@ -59,7 +59,9 @@ def stages_of(launches: Sequence[Launch]) -> list[Stage]:
         if launch.kind == "fill":
             # Each of its boxes has rows of its own.
             boxes = zip(launch.views, launch.windows, strict=True)
-            stages += [Stage(replace(launch, views=[box], windows=[rows])) for box, rows in boxes]
+            stages += [
+                Stage(replace(launch, views=[box], windows=[rows], work=0)) for box, rows in boxes
+            ]
         else:
             stages.append(Stage(launch))
     return stages

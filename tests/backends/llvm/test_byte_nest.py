@@ -113,7 +113,16 @@ def test_wide_weights_are_taken_only_while_each_pair_fits():
     got = by_bytes(lambda b, x: b.add(ops.MatMul(0), x, weights[0]), x)
     np.testing.assert_array_equal(got, x.astype(int) @ weights[0])
     weights[0, 1, 9] = 2
-    assert choose_byte_schedule(weights, 64, machines()[AVX2]) is None
+    for shift in (0, 1):
+        assert choose_byte_schedule(np.roll(weights, shift, 1), 64, machines()[AVX2]) is None
+
+
+@needs_avx2
+def test_millions_of_pixels():
+    """Their number of vectors times their number of tiles passes 2**32."""
+    x, weights = random(np.random.default_rng(0), I8, 16 * 150_001 + 15), np.ones((1, 16, 1, 1), I8)
+    got = by_bytes(lambda b, x: b.add(ops.Conv(), x, weights), x.reshape(1, 1, -1, 1))
+    np.testing.assert_array_equal(got.ravel(), np.convolve(x.astype(I32), weights.ravel(), "valid"))
 
 
 @needs_avx2

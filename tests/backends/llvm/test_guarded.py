@@ -24,8 +24,8 @@ def flatten_columns(b, x):
 
 
 def with_copies_that(misbehave):
-    def broken(k, source, destination):
-        emit_copy(k, source, destination)
+    def broken(k, destination, source):
+        emit_copy(k, destination, source)
         misbehave(k, source, destination)
 
     with mock.patch.object(planner, "emit_copy", broken):

@@ -131,6 +131,48 @@ def test_a_reader_of_other_rows_waits_for_them_all(last):
         checked(lambda b, x: last(b, b.add(ops.Softmax(), x)), (12, 12))
 
 
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0,)], ids=str)
+def test_a_reduction_across_rows_keeps_its_order(axes):
+    def build(b, x, y):
+        square = x * x
+        top = b.add(ops.Reduce("max", (2,), True), square)
+        total = b.add(ops.Reduce("sum", axes, True), y)
+        return top, total, b.add(ops.Reduce("sum", (2,), True), square)
+
+    with eager_streams():
+        checked(build, (1, 16, 40), (100, 16, 1))
+
+
+def test_the_table_of_turns_does_not_grow_with_the_rows():
+    def build(b, x):
+        for _ in range(3):
+            x = b.add(ops.Conv(padding="same"), x, weights(3, 1, 8, 8))
+        return x
+
+    model = checked(build, (1, 96_000, 1, 8))
+    assert kinds(model) == ["stream"]
+    assert model.artifact.weights.nbytes < 96_000
+
+
+def test_streams_inside_a_loop_and_before_a_state_update():
+    def build(b, x):
+        carried = [b.constant(0, I32), x]
+        more = trace(lambda _, count, y: count < 3, carried)
+        body = trace(lambda b, count, y: [count + 1, layer_norm(b, y) + y], carried)
+        total = b.graph.add_state(np.zeros((12, 20), F32), "total")
+        _, y = b.add_many(ops.While(more, body), *carried)
+        b.graph.update_state(total, b.add(ops.Softmax(), y + total))
+        return y + total
+
+    graph, x = trace(build, [TensorType(F32, (12, 20))]), weights(12, 20)
+    with eager_streams():
+        model = compile_on("host", graph)
+    assert kinds(model).count("stream") >= 2
+    reference = nnc.compile(graph, backend="reference")
+    for _ in range(3):
+        np.testing.assert_allclose(model.run([x])[0], reference(x), atol=1e-5)
+
+
 def test_a_bad_index_is_still_reported():
     def build(b, indices):
         return b.add(ops.Softmax(), b.add(ops.Gather(0), weights(5, 8), indices))
