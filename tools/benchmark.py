@@ -24,6 +24,7 @@ from statistics import geometric_mean, median
 
 import llvmlite.binding as llvm
 import numpy as np
+from benchmarking.blocks import blocks, compile_unfused
 from benchmarking.chart import draw_chart
 from benchmarking.peak import measure_peaks
 from benchmarking.subjects import (
@@ -180,6 +181,18 @@ class Benchmark:
         row = ["mobilenet_v2", *map(format_seconds, (tflite, frozen)), ratio(frozen / tflite)]
         return markdown(["Model", "TFLite", "Frozen GraphDef", "Ratio"], [row])
 
+    def row_fusion(self) -> str:
+        rows, rng = [], np.random.default_rng(0)
+        for name, graph in blocks():
+            models = {"apart": compile_unfused(graph), "fused": nnc.compile(graph)}
+            inputs = [rng.standard_normal(x.dims, np.float32) for x in graph.inputs]
+            np.testing.assert_array_equal(*(model(*inputs) for model in models.values()))
+            apart, fused = self.medians({key: partial(m, *inputs) for key, m in models.items()})
+            times = [*map(format_seconds, (apart, fused)), ratio(apart / fused)]
+            arenas = (executable_of(model).artifact.arena_bytes for model in models.values())
+            rows.append([name, *times, *map(format_bytes, arenas)])
+        return markdown(["Block, input", "Apart", "Fused", "Speed", "Arena apart", "Fused"], rows)
+
     def machine(self) -> str:
         packages = ("nncompiler", "ai-edge-litert", "openvino")
         peaks = ", ".join(f"{rate / 1e9:.0f} GMAC/s in {name}" for name, rate in self.peaks.items())
@@ -198,6 +211,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Benchmark], str]]] = {
     "compile": ("Compile time", Benchmark.compile_time),
     "memory": ("Memory", Benchmark.memory),
     "frozen": ("A frozen graph, batch norm unfolded", Benchmark.frozen_graph),
+    "rows": ("Fusion by rows, on one thread", Benchmark.row_fusion),
 }
 
 

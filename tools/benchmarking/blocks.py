@@ -1,0 +1,53 @@
+"""Single blocks of large networks, to time with and without fusion by rows."""
+
+from collections.abc import Iterator
+from unittest import mock
+
+import numpy as np
+
+import nncompiler as nnc
+from nncompiler import ops
+from nncompiler.backends.llvm import streams
+from nncompiler.ir import Builder, TensorType, Value, trace
+from nncompiler.ir.types import F32
+
+
+def inverted_residual(b: Builder, x: Value) -> Value:
+    rng, narrow = np.random.default_rng(0), x.dims[3]
+    shapes = (1, 1, narrow, 6 * narrow), (3, 3, 1, 6 * narrow), (1, 1, 6 * narrow, narrow)
+    *hidden, project = (rng.standard_normal(shape, np.float32) / 10 for shape in shapes)
+    y = x
+    for weights in hidden:
+        y = b.add(ops.Clamp(0, 6), b.add(ops.Conv(padding="same"), y, weights))
+    return b.add(ops.Conv(), y, project) + x
+
+
+def attention(b: Builder, query: Value, key: Value, value: Value) -> Value:
+    scores = b.add(ops.MatMul(), query, b.add(ops.Transpose((0, 1, 3, 2)), key))
+    return b.add(ops.MatMul(), b.add(ops.Softmax(), scores * query.dims[3] ** -0.5), value)
+
+
+def softmax(b: Builder, x: Value) -> Value:
+    return b.add(ops.Softmax(), x)
+
+
+def layer_norm(b: Builder, x: Value) -> Value:
+    centred = x - b.add(ops.Mean((-1,), True), x)
+    return centred / b.add(ops.Sqrt(), b.add(ops.Mean((-1,), True), centred * centred) + 1e-5)
+
+
+def blocks() -> Iterator[tuple[str, nnc.Graph]]:
+    for function, shape, inputs in (
+        (inverted_residual, (1, 64, 64, 24), 1),
+        (inverted_residual, (1, 256, 256, 24), 1),
+        (attention, (1, 12, 512, 64), 3),
+        (softmax, (512, 1000), 1),
+        (layer_norm, (512, 768), 1),
+    ):
+        name = f"{function.__name__}, {'x'.join(map(str, shape))}"
+        yield name, trace(function, [TensorType(F32, shape)] * inputs)
+
+
+def compile_unfused(graph: nnc.Graph) -> nnc.Model:
+    with mock.patch.object(streams, "MOST_KERNELS", 0):
+        return nnc.compile(graph, cache=False)
