@@ -1,6 +1,6 @@
 """A persistent pool of POSIX threads, generated with the model.
 
-The caller splits a kernel's units into chunks, a few per thread. Each thread takes its own
+The caller splits a kernel's units into chunks, several per thread. Each thread takes its own
 chunks first, which keeps its rows in its cache from layer to layer, and then those that others
 have not reached. Nobody waits for a thread that has not started, so more threads than cores
 cost little.
@@ -19,7 +19,8 @@ from .index import Index
 from .target import Target
 from .vector import Vec, llvm_type
 
-CHUNKS_PER_THREAD = 4
+CHUNKS_PER_THREAD = 16
+"""So that a thread on a slower core holds the others up only briefly."""
 SPINS_BEFORE_YIELD = 64
 YIELDS_BEFORE_SLEEP = 256
 """Together a few hundred microseconds: enough to bridge the layers that run on one thread."""
@@ -59,7 +60,7 @@ class _PoolFunction(FunctionBuilder):
         )
         return Vec(self.code, value, dtype)
 
-    def change(self, operation: str, field: Index | int, operand: int) -> Vec:
+    def change(self, operation: str, field: Index | int, operand: Vec | int) -> Vec:
         """Atomically; returns the old value."""
         address = self.pool.address(field)
         return Vec(
@@ -87,13 +88,13 @@ class _PoolFunction(FunctionBuilder):
 
     def work(self, thread: Vec, threads: int) -> None:
         """Run chunks until none is left. The job is read after a claim, so it is never stale."""
-        pool, chunks = self.pool, threads * CHUNKS_PER_THREAD
-        with self.loop(threads) as distance:
+        pool, chunks, done = self.pool, threads * CHUNKS_PER_THREAD, [self.scalar(0)]
+        with self.loop(threads, carry=done) as distance:
             owner = (thread + self.scalar(distance)).binary("urem", threads)
-            with self.repeat([]) as again:
+            with self.repeat(done) as again:
                 claim = self.change("add", Index.of(owner) * _LINE + Field.THREADS, 1)
                 again.append(claim < CHUNKS_PER_THREAD)
-                with self.when(again[0]):
+                with self.when(again[0], done):
                     chunk, units = owner * CHUNKS_PER_THREAD + claim, pool.load(Field.UNITS)
                     begin, end = (
                         (units * (chunk + side)).binary("udiv", chunks) for side in (0, 1)
@@ -102,7 +103,9 @@ class _PoolFunction(FunctionBuilder):
                         pool.load_pointer, (Field.KERNEL, Field.SLOTS, Field.OFFSETS)
                     )
                     self.call_pointer(kernel, *tables, begin.value, end.value, thread.value)
-                    self.change("add", Field.DONE, 1)
+                    done[0] += 1
+        with self.when(done[0] > 0):
+            self.change("add", Field.DONE, done[0])
 
 
 def emit_thread_pool(module: Any, target: Target, threads: int) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ..memory import round_up
-from ..thread_pool import CHUNKS_PER_THREAD
 from ..views import Buffer
 from .stages import Stage
 
@@ -12,8 +11,10 @@ BAND_BYTES, LEAST_BAND_BYTES = 32 * 1024, 2 * 1024
 """Of a turn's widest operand: what to aim for, and what still hides the cost of a call."""
 MOST_TURNS = 1024
 """Per stage, since each turn has an entry in a table."""
+SHARES_PER_THREAD = 4
+"""So that a quicker thread can take more; one each if that would repeat too much."""
 MOST_REPEATED = 0.06
-"""The share of the work that threads may do twice, where their windows overlap."""
+"""The fraction of the work that threads may do twice, where their windows overlap."""
 
 
 class Turn(NamedTuple):
@@ -29,7 +30,7 @@ def order_turns(
     if not results:
         return None
     rows, work = results[-1].rows, sum(stage.launch.work for stage in stages)
-    for count in [min(threads * CHUNKS_PER_THREAD, rows), threads] if threads > 1 else [1]:
+    for count in [min(threads * SHARES_PER_THREAD, rows), threads] if threads > 1 else [1]:
         bands = _choose_bands(stages, count)
         if not bands or rows < 2 * threads:
             return None
