@@ -36,29 +36,23 @@ class ContractionKernel(Kernel):
         if self.weights is None:
             self.demands[1] = Demand.plain(self.anchor.inputs[1].type)
         elif self.weights.size and self._widens_bytes():
-            self._try_without_widening(
-                self.weights.reshape(-1, shortest_run, self.weights.shape[-1])
-            )
+            runs = self.weights.reshape(-1, shortest_run, self.weights.shape[-1])
+            self._try_without_widening(runs)
 
     def _widens_bytes(self) -> bool:
         """And is plain enough for the ways to avoid that."""
         (x, _, *bias), result = self.anchor.inputs, self.anchor.output
-        is_plain = self.has_one_weight_set and all(value.constant is not None for value in bias)
-        return is_plain and (x.dtype.itemsize, self.arithmetic.storage, result.dtype) == (
-            1,
-            I16,
-            I32,
-        )
+        widens = x.dtype.itemsize == 1 and self.arithmetic.storage == I16 and result.dtype == I32
+        return widens and self.has_one_weight_set and all(b.constant is not None for b in bias)
 
     def _try_without_widening(self, runs: Array) -> None:
-        pixels, depth = math.prod(self.anchor.output.dims[:-1]), self.anchor.inputs[0].dims[-1]
+        x, pixels = self.anchor.inputs[0], math.prod(self.anchor.output.dims[:-1])
+        is_pointwise = runs.shape[:2] == (1, x.dims[-1])
         if schedule := choose_byte_schedule(runs, pixels, self.target):
-            lowest, _ = dtype_range(self.anchor.inputs[0].dtype)
+            lowest, _ = dtype_range(x.dtype)
             self.arithmetic = replace(self.arithmetic, storage=I8, bias=-128 - lowest)
             self.byte_schedule, self.least_contiguous = schedule, CHUNK
-        elif runs.shape[:2] == (1, depth) and (
-            dot := choose_saturating_dot(runs[0], self.target.isa)
-        ):
+        elif is_pointwise and (dot := choose_saturating_dot(runs[0], self.target.isa)):
             self.arithmetic = Arithmetic.choose(self.anchor, [dot])
 
     @property
