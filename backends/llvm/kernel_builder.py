@@ -73,7 +73,7 @@ class KernelBuilder(FunctionBuilder):
 
     def tensor(self, view: View) -> Memory:
         """The first element of a view, as stored."""
-        key = (view.buffer, view.start * view.storage.itemsize)
+        key = view.origin
         if key not in self._pointers:
             with self.code.goto_block(self._prologue):
                 base = self.memory(self._slots.load_pointer(view.buffer.slot), U8)

@@ -20,7 +20,7 @@ from nncompiler.runtime.callbacks import PythonStep
 from .entry_point import Call, MainEmitter
 from .kernel_builder import KernelBuilder
 from .memory import place_in_arena, place_weights
-from .steps import Branch, Callback, Launch, Loop, Plan, Step, launches
+from .steps import Branch, Callback, Launch, Loop, Plan, Step, launches, views_of
 from .target import Target
 from .thread_pool import emit_thread_pool
 from .views import Buffer, View
@@ -54,8 +54,7 @@ class Program:
         number, first = len(self.steps), len(self._arguments)
         table_offset = first * self.target.index_dtype.itemsize
         if isinstance(step, Callback):
-            views = (*step.operands, *step.results)
-            arguments = [(view.buffer, view.start * view.storage.itemsize) for view in views]
+            arguments = [view.origin for view in views_of(step)]
             function, units, kind = None, 1, f"python {step.node.op.op_name}"
             self.steps.append(StepInfo(kind, (step.node.source,), 0, table_offset, None))
         else:

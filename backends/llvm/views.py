@@ -91,6 +91,11 @@ class View:
         return math.prod(self.shape)
 
     @property
+    def origin(self) -> tuple[Buffer, int]:
+        """Its buffer, and the byte in it at which the first element lies."""
+        return self.buffer, self.start * self.storage.itemsize
+
+    @property
     def buffer_rows(self) -> range:
         """From the first row of the buffer that it touches, to the last."""
         reach = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]

@@ -85,7 +85,7 @@ class ByteNest:
         by_block = rows.reshape(self.sections, self.width, self.blocks, -1).swapaxes(1, 2)
         groups = group_weights(by_block.reshape(-1, rows.shape[-1]), size)
         offsets = (groups.entries * (self.entry * I16.itemsize)).astype(U16)
-        self.stream = np.concatenate([groups.magnitudes.view(U16)[..., 0], offsets], axis=1)
+        self.groups = np.concatenate([groups.magnitudes.view(U16)[..., 0], offsets], axis=1)
         self.starts = (np.append(0, np.cumsum(groups.counts)) * 2 * size).astype(I32)
         self.spans, self.span = _spans(groups.counts.reshape(by_block.shape[:3]))
         self.term = (term[order] + self.spans * _MIDDLE).astype(I32)
@@ -143,7 +143,7 @@ class ByteNest:
             state = [first, *sums]
             with k.repeat(state) as again:
                 position, *sums = state
-                group = k.table(self.stream) + Index.of(position)
+                group = k.table(self.groups) + Index.of(position)
                 weights = [group.load(at, PIXELS, stride=0) for at in range(size)]
                 entries = [table + Index.of(group.load(size + at)) for at in range(size)]
                 for vector in range(vectors):

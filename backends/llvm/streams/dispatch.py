@@ -28,10 +28,7 @@ class _StageFunction:
         self.k.finish()
 
     def arguments(self, views: Sequence[View]) -> list[tuple[Buffer, int]]:
-        places = {
-            blank: (view.buffer, view.start * view.storage.itemsize)
-            for blank, view in zip(self.buffers, views, strict=True)
-        }
+        places = {blank: view.origin for blank, view in zip(self.buffers, views, strict=True)}
         return [places.get(buffer, (buffer, offset)) for buffer, offset in self.k.arguments]
 
 

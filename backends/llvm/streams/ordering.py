@@ -27,12 +27,12 @@ def order_turns(
 ) -> list[list[Turn]] | None:
     """Independent shares of the work, for threads to take. None if the rows do not divide well."""
     results = [stage for stage in stages if stage.result.buffer not in private]
-    if not results:
+    if not results or results[-1].rows < 2 * threads:
         return None
     rows, work = results[-1].rows, sum(stage.launch.work for stage in stages)
     for count in [min(threads * SHARES_PER_THREAD, rows), threads] if threads > 1 else [1]:
         bands = _choose_bands(stages, count)
-        if not bands or rows < 2 * threads:
+        if not bands:
             return None
         shares = [_Share(bands, results, number, count) for number in range(count)]
         if sum(share.work for share in shares) <= (1 + MOST_REPEATED) * work:
